@@ -19,5 +19,5 @@ def test_the_manual_gives_every_default(schema):
 
 @pytest.mark.parametrize("kind", DATA_KINDS)
 def test_the_manual_names_every_data_setting(kind):
-    manual = (DOCS / "data.md").read_text()
+    manual = (DOCS / "data.md").read_text() + (DOCS / "tables.md").read_text()
     assert [key for key in DATA_KINDS[kind].model_fields if f"`{key}`" not in manual] == []
