@@ -1,10 +1,13 @@
-"""Writing a file so that readers see all of it or none of it."""
+"""Files that other processes, perhaps on other nodes, read, replace and delete at the same time."""
 
+import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+STALE_HANDLE_TRIES = 3
 
 
 @contextmanager
@@ -19,3 +22,19 @@ def atomically(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def if_present[T](action: Callable[[Path], T], path: Path) -> T | None:
+    """The result of `action(path)`, such as `Path.read_bytes` or `Path.unlink`, or None if the file is gone.
+
+    On NFS, a file that another node has deleted or replaced gives a stale handle. Trying again tells the two apart.
+    """
+    for _ in range(STALE_HANDLE_TRIES):
+        try:
+            return action(path)
+        except FileNotFoundError:
+            break
+        except OSError as error:
+            if os.strerror(errno.ESTALE) not in str(error):  # safetensors gives the words but no errno
+                raise
+    return None
