@@ -14,6 +14,7 @@ class Chosen(NamedTuple):
     features: tuple[str, ...]
     categorical: tuple[str, ...]
     by: str | None
+    groups: str | None
 
 
 def tidy(text: str) -> str:
@@ -43,10 +44,12 @@ def choose_columns(settings: RowSettings, columns: Sequence[str]) -> Chosen:
 
     target = find_column(settings.target or "y", columns, "target")
     by = find_column(settings.by, columns, "by") if settings.by else None
-    if by == target:
-        raise InputError("`by` names the target, but test targets must not decide which rows are trained on.")
+    groups = find_column(settings.groups, columns, "groups") if settings.groups else None
+    if target in (by, groups):
+        key = "by" if by == target else "groups"
+        raise InputError(f"`{key}` names the target, but test targets must not decide which rows are trained on.")
     # A held-out group or time is a value that the network has never seen, so it is no feature unless asked for.
-    left_out = {target, *find("ignore", settings.ignore), by if settings.shift in ("group", "time") else None}
+    left_out = {target, *find("ignore", settings.ignore), groups, by if settings.shift in ("group", "time") else None}
     if settings.features is None:
         features = tuple(column for column in columns if column not in left_out)
     else:
@@ -63,4 +66,4 @@ def choose_columns(settings: RowSettings, columns: Sequence[str]) -> Chosen:
     categorical = find("categorical", settings.categorical)
     if target in categorical:
         raise InputError(f"The target {target!r} cannot be `categorical`: these methods do regression.")
-    return Chosen(target, features, categorical, by)
+    return Chosen(target, features, categorical, by, groups)

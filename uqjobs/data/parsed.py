@@ -31,6 +31,7 @@ class Parsed:
     categories: list[list[str] | None]  # for each feature; None for a number
     ranks: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `by`
     roles: NDArray[np.int8] | None = None  # (splits, rows): from index files
+    groups: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `groups`
 
     @cached_property
     def digest(self) -> str:
@@ -48,5 +49,5 @@ class Parsed:
         return cls(categories=json.loads(arrays.pop("categories").item()), **arrays)
 
     def _arrays(self) -> dict[str, NDArray]:
-        arrays = {"x": self.x, "y": self.y, "ranks": self.ranks, "roles": self.roles}
+        arrays = {"x": self.x, "y": self.y, "ranks": self.ranks, "roles": self.roles, "groups": self.groups}
         return {name: array for name, array in arrays.items() if array is not None}

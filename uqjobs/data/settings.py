@@ -88,6 +88,7 @@ class RowSettings(DataSettings):
     shift: Literal["none", "gap", "tail", "group", "time"] = "none"
     by: str | None = None  # the column that defines the shift
     shifted: PositiveShare | None = None  # the share of rows, or of groups, that the shift holds out
+    groups: str | None = None  # the column whose equal values stay on one side of every split
     indices: IndexFiles | None = None
 
     @model_validator(mode="after")

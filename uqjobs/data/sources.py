@@ -86,9 +86,11 @@ def _parse_uci(settings: UciSettings) -> tuple[Parsed, Chosen]:
         raise InputError("The UCI tables are all numbers, so `categorical` does not apply.")
     columns = read_uci(settings.dataset)
     chosen = choose_columns(settings, list(columns))
-    ranks = np.unique(columns[chosen.by], return_inverse=True)[1] if chosen.by else None
+    ranks, groups = (
+        np.unique(columns[name], return_inverse=True)[1] if name else None for name in (chosen.by, chosen.groups)
+    )
     x = np.stack([columns[name] for name in chosen.features])
-    return Parsed(x, columns[chosen.target].copy(), [None] * len(x), ranks), chosen
+    return Parsed(x, columns[chosen.target].copy(), [None] * len(x), ranks, groups=groups), chosen
 
 
 def _split_count(parsed: Parsed, settings: RowSettings) -> int:

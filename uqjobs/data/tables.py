@@ -19,7 +19,8 @@ log = logging.getLogger("uqjobs")
 
 
 def read_table(path: Path, settings: TableSettings) -> Sheet:
-    as_text = [*settings.categorical, *([settings.by] if settings.by and settings.shift == "group" else [])]
+    grouping = (settings.groups, settings.by if settings.shift == "group" else None)
+    as_text = [*settings.categorical, *filter(None, grouping)]
     return read_sheet(path, settings, [settings.target, *(settings.features or ())], as_text)
 
 
@@ -43,7 +44,8 @@ def parse_sheet(sheet: Sheet, settings: FrameSettings) -> tuple[Parsed, Chosen, 
         x[position], labels = _feature(Column(sheet, name, rows), chosen, is_listed=settings.features is not None)
         categories.append(labels)
     ranks = _ranks(Column(sheet, chosen.by, rows), settings) if chosen.by else None
-    return Parsed(x, y, categories, ranks), chosen, kept
+    groups = Column(sheet, chosen.groups, rows).categories()[0] if chosen.groups else None
+    return Parsed(x, y, categories, ranks, groups=groups), chosen, kept
 
 
 def read_new_table(path: str | Path | pd.DataFrame, data_settings: Settings) -> pd.DataFrame:
@@ -77,7 +79,7 @@ def _with_features(sheet: Sheet, features: tuple[str, ...], categorical: tuple[s
 
 def _complete_rows(sheet: Sheet, chosen: Chosen, settings: FrameSettings) -> NDArray[np.bool_]:
     kept = np.ones(len(sheet.cells), bool)
-    for name in (chosen.target, *chosen.features, *([chosen.by] if chosen.by else [])):
+    for name in (chosen.target, *chosen.features, *filter(None, (chosen.by, chosen.groups))):
         column, as_text = Column(sheet, name), name in chosen.categorical
         if settings.missing == "error":
             column.check_complete(as_text, "Fill it in, `ignore` the column, or set `missing: drop` to drop such rows.")
