@@ -1,4 +1,6 @@
+import re
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -38,7 +40,7 @@ def table(tmp_path):
 
 def test_ids_are_pinned(table):
     """If this fails, users' finished runs would be trained again. A new option needs `AddedLater`."""
-    assert ids() + ids(table) == ["d72de82a8a6dc6d9145a", "6f6554aa04d0119af243", "e10ed7182a5dab18a296"]
+    assert ids() + ids(table) == ["07dbf8b7bc4d288d2150", "81519be5e146f96e549a", "4f75f5fa6cc8b929a797"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
@@ -111,15 +113,46 @@ def test_how_a_table_is_split_matters(table, change):
     assert not set(ids(table)) & set(ids(table, f"data.{change}"))
 
 
-def test_a_revision_retrains_its_method_alone(monkeypatch):
-    before = ids("methods=[dropout, ensemble]")
-    monkeypatch.setitem(identity.REVISIONS, "dropout", 99)
-    after = ids("methods=[dropout, ensemble]")
-    assert after[0] != before[0] and after[1] == before[1]
+OWN = {
+    "plain": "from uqjobs import Method\nfrom probly.method import dropout\nclass Mine(Method): ...",
+    "head": "from uqjobs.methods.heads import HeadMethod\nclass Mine(HeadMethod): ...",
+    "derived": "from uqjobs.methods.dropout import Dropout\nclass Mine(Dropout): ...",
+    "by_module": "from uqjobs.methods import dropout as base\nclass Mine(base.Dropout): ...",
+    "by_attribute": "import uqjobs as uq\nclass Mine(uq.methods.dropout.Dropout): ...",
+    "by_helper": "from derived import Mine as Base\nclass Mine(Base): ...",
+    "by_table": "from uqjobs.methods.load import BUILT_IN\nclass Mine(BUILT_IN['dropout']): ...",
+}
+FROM_DROPOUT = {"dropout", *OWN} - {"plain", "head"}
 
 
-def test_every_method_has_a_revision():
-    assert set(identity.REVISIONS) == {*BUILT_IN_METHODS, "own"}
+@pytest.mark.parametrize(
+    ("revised", "retrained"),
+    [
+        ("dropout", FROM_DROPOUT),
+        ("evidential", {"evidential", "by_table"}),
+        ("heads", {*FROM_DROPOUT, "head", "ensemble"}),
+        ("shared", {*OWN, "dropout", "ensemble", "evidential"}),
+    ],
+)
+def test_a_revision_retrains_what_derives_from_it(revised, retrained, monkeypatch, tmp_path):
+    methods = {"dropout": {}, "ensemble": {}, "evidential": {}}
+    for name, source in OWN.items():
+        (tmp_path / f"{name}.py").write_text(source)
+        methods[name] = {"method": f"{tmp_path / name}.py:Mine"}
+    sweep = parse_yaml(SPELT_OUT) | {"methods": methods}
+    before = ids(source=sweep)
+    monkeypatch.setitem(identity.REVISIONS, revised, 99)
+    assert {
+        label for label, old, new in zip(methods, before, ids(source=sweep), strict=True) if old != new
+    } == retrained
+
+
+@pytest.mark.parametrize("name", BUILT_IN_METHODS)
+def test_every_method_lists_the_revised_modules_that_it_imports(name):
+    source = (Path(identity.__file__).parents[1] / "methods" / f"{name}.py").read_text()
+    imported = set(re.findall(r"from uqjobs\.methods\.(\w+)", source)) & set(identity.REVISIONS)
+    assert name in identity.REVISIONS
+    assert imported <= set(identity.BASES.get(name, ()))
 
 
 def test_only_the_minor_version_of_probly_matters(monkeypatch, request):

@@ -5,7 +5,6 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -52,25 +51,12 @@ def _with_imports(entry: str, path: Path, roots: list[Path]) -> dict[str, Module
             continue
         try:
             modules[name] = Module.read(file) if file.exists() else Module("", file)  # a folder without __init__.py
-            waiting += [name.rpartition(".")[0], *_imported_names(name, modules[name])]
+            waiting += [name.rpartition(".")[0], *modules[name].imported_names(name)]
         except (OSError, SyntaxError, ValueError) as error:
             raise InputError(f"{file} cannot be imported: {error}") from error
         if len(modules) > MAX_MODULES:
             raise InputError(f"{path} imports more than {MAX_MODULES} local modules. Install them as a library.")
     return modules
-
-
-def _imported_names(name: str, module: Module) -> Iterator[str]:
-    """Every name that may be a module, wherever in the file it is imported."""
-    package = name.split(".") if module.is_package else name.split(".")[:-1]
-    for node in ast.walk(ast.parse(module.source, module.path)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) + 1 - node.level] if node.level else []
-            origin = ".".join([*parents, *filter(None, [node.module])])
-            yield origin
-            yield from (f"{origin}.{alias.name}".lstrip(".") for alias in node.names)
 
 
 def _locate(name: str, roots: list[Path]) -> Path | None:

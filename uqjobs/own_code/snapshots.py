@@ -1,6 +1,8 @@
 """A frozen copy of one of the user's modules, with the local modules that it imports."""
 
+import ast
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
@@ -26,6 +28,21 @@ class Module(NamedTuple):
     def is_package(self) -> bool:
         return self.path.name == "__init__.py"
 
+    def nodes(self) -> Iterator[ast.AST]:
+        return ast.walk(ast.parse(self.source, self.path))
+
+    def imported_names(self, own_name: str) -> Iterator[str]:
+        """Every name that may be a module, wherever in the file it is imported."""
+        package = own_name.split(".") if self.is_package else own_name.split(".")[:-1]
+        for node in self.nodes():
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                parents = package[: len(package) + 1 - node.level] if node.level else []
+                origin = ".".join([*parents, *filter(None, [node.module])])
+                yield origin
+                yield from (f"{origin}.{alias.name}".lstrip(".") for alias in node.names)
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -40,6 +57,15 @@ class Snapshot:
         anonymous = {self.entry: ""} if is_plain_file else {}
         sources = {anonymous.get(name, name): module.source for name, module in self.modules.items()}
         return digest_of([anonymous.get(self.entry, self.entry), sources, self.version])
+
+    @cached_property
+    def dotted_names(self) -> str:
+        """All that the code imports, and all its chains of attributes, one to a line."""
+        names: list[str] = []
+        for name, module in self.modules.items():
+            names += module.imported_names(name)
+            names += (ast.unparse(node) for node in module.nodes() if isinstance(node, ast.Attribute))
+        return "\n".join(names)
 
     def store(self, code_dir: Path) -> None:
         """Write the copy, unless a sound one is there. The index comes last, so a partial copy is never read."""

@@ -10,7 +10,7 @@ from uqjobs.data.settings import CubicSettings, DataSettings
 from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
 from uqjobs.sweep.document import Document
-from uqjobs.sweep.identity import setting_digest
+from uqjobs.sweep.identity import REVISIONS, setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.sections import Section, alternatives, merge_model, merge_train
 from uqjobs.sweep.training import MethodSettings, TrainSettings
@@ -136,6 +136,7 @@ def _settings_on(data: _DataSet, blocks: list[Block], document: Document, varian
                         code=model.code | method.code,
                         axes=model.axes | train.axes | method.axes,
                         save_model=document.save_models,
+                        revision=REVISIONS["shared"],
                     )
 
 

@@ -49,6 +49,7 @@ def sweep_to_json(sweep: Sweep) -> str:
             "code": dict(setting.code),
             "axes": dict(setting.axes),
             "save_model": setting.save_model,
+            "revision": setting.revision,
         }
         for setting in sweep.settings
     ]

@@ -46,7 +46,8 @@ def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
     method = setting.method.model_dump_json(exclude={"calibrate", "predictive", *setting.method.per_run})
     batch = Timeline.of(setting.train, sizes.train).batch
     code = tuple(sorted(setting.code.items()))
-    return setting.model.model_dump_json(), method, code, sizes.features, batch, setting.train.clip_norm is None
+    clips = setting.train.clip_norm is not None
+    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, batch, clips
 
 
 def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Group]:

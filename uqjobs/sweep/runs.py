@@ -24,6 +24,7 @@ class Setting:
     code: Mapping[str, str] = field(default_factory=dict)  # the user's reference -> the digest of its source
     axes: Mapping[str, Any] = field(default_factory=dict)  # searched key, such as `train.lr` or `p` -> its value here
     save_model: bool = False
+    revision: int = 1  # of shared training and scoring, when the sweep was loaded; format 1 does not record it
 
     @cached_property
     def config(self) -> dict[str, dict[str, Any]]:

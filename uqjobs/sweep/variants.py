@@ -65,10 +65,11 @@ class Variants:
             code = {}
             if isinstance(settings, OwnModelSettings | OwnMethodSettings):
                 reference = getattr(settings, code_key)
-                code[reference] = self._snapshot(reference, section.path_of(code_key)).digest
+                code[reference] = self._snapshot(reference, section.path_of(code_key))
             values = settings.model_dump(mode="json", include=set(searched))
             axes = {prefix + key: values[key] for key in searched}
-            variants.append(Variant(settings, section_digest(settings, code), axes, code, section))
+            digests = {reference: snapshot.digest for reference, snapshot in code.items()}
+            variants.append(Variant(settings, section_digest(settings, code), axes, digests, section))
         return variants
 
     def _snapshot(self, reference: str, path: str) -> own_code.Snapshot:
