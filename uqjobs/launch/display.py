@@ -7,18 +7,10 @@ from rich.console import Console
 from rich.table import Table
 
 from uqjobs.launch.outcome import Outcome, Plan
+from uqjobs.launch.slurm.jobs import describe_wait
 from uqjobs.launch.status import STATES, Counts, Status
 
 MOST_FAILURES_SHOWN = 10
-
-REASONS = {
-    "Priority": "other jobs come first",
-    "Resources": "no node is free yet",
-    "Dependency": "they follow other jobs, as the report does",
-    "JobArrayTaskLimit": "max_parallel jobs are running",
-    "BeginTime": "requeued jobs wait a little",
-    "None": "Slurm has not looked at them yet",
-}
 
 
 def print_outcome(outcome: Outcome) -> None:
@@ -47,7 +39,7 @@ def print_status(status: Status) -> None:
         table.add_row(label, *(f"{getattr(counts, name):,}" for name in ("total", *STATES)))
     Console(markup=False, emoji=False, highlight=False).print(table)
     for reason, jobs in status.pending.items():
-        print(f"Jobs waiting for {reason}: {jobs:,}" + (f" ({REASONS[reason]})." if reason in REASONS else "."))
+        print(f"Jobs waiting: {jobs:,}. Reason: {describe_wait(reason)}.")
     _print_failures(status)
 
 
@@ -58,6 +50,8 @@ def _print_failures(status: Status) -> None:
             print(f"  Log: {failure.log}")
     if len(status.failures) > MOST_FAILURES_SHOWN:
         print(f"... and {len(status.failures) - MOST_FAILURES_SHOWN:,} other failures, which `status --json` lists.")
+    if status.caveat:
+        print(status.caveat)
     if status.failed or status.missing:
         print("Run the sweep again to train what is failed or missing.")
 
@@ -78,5 +72,7 @@ def _print_plan(outcome: Outcome, plan: Plan) -> None:
     for name, value in lines.items():
         if value:
             print(f"{name + ':':<14}{value}")
+    if status.caveat:
+        print(status.caveat)
     if plan.script:
         print(f"\n{plan.script}")

@@ -1,6 +1,5 @@
 """The state of every run of a folder's sweep. Shards are the proof; the scheduler and other records only explain."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -15,9 +14,8 @@ from uqjobs.store.folder import Folder
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Run
 
-log = logging.getLogger("uqjobs")
-
 STATES = ("ok", "diverged", "failed", "running", "queued", "missing")
+PATIENCE_SECONDS = 45  # with a busy controller; the logs then give a fair answer
 
 
 @dataclass(frozen=True)
@@ -48,23 +46,21 @@ class Status(Counts):
     failures: list[FailedRuns]
     pending: dict[str, int]  # Slurm's reason -> how many jobs wait for it
     jobs: list[str]  # the Slurm jobs that wait or run, the report's included
+    caveat: str | None  # why `running`, `queued` or `missing` may be out of date
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
 def status(directory: str | Path) -> Status:
-    """Count the folder's runs by state, with at most one call to Slurm."""
+    """Count the folder's runs by state, with one look at Slurm's queue at most."""
     folder = Folder(Path(directory))
     runs = list(read_manifest(folder).runs())
     # In this order, a run that finishes meanwhile is found in its shard and never taken for lost.
-    launcher, jobs = live_launcher(folder), find_jobs(folder)
+    launcher, jobs = live_launcher(folder), find_jobs(folder, PATIENCE_SECONDS)
     stored = read_stored(folder)
     stored.warn_of_damage()
-    found = tally(folder, runs, stored, jobs, launcher=launcher)
-    if jobs.unknown and found.missing:
-        log.warning("%s Any runs that are still with Slurm count as missing.", jobs.unknown)
-    return found
+    return tally(folder, runs, stored, jobs, launcher=launcher)
 
 
 def tally(
@@ -98,8 +94,11 @@ def tally(
         if state == "failed":
             failed[failure_of[run.run_id].cause, failure_of[run.run_id].message].append(run)
 
+    counts, caveat = _count(sum(states.values(), Counter())), jobs.caveat
+    if jobs.unknown and not jobs.records and counts["missing"]:
+        caveat = f"{jobs.unknown} Any runs that are still with Slurm count as missing."
     return Status(
-        **_count(sum(states.values(), Counter())),
+        **counts,
         methods={label: Counts(**_count(counter)) for label, counter in states.items()},
         failures=[
             FailedRuns(
@@ -113,6 +112,7 @@ def tally(
         ],
         pending=dict(Counter(job.reason for job in jobs.active if job.state == "PENDING")),
         jobs=[job.id for job in jobs.active],
+        caveat=caveat,
     )
 
 

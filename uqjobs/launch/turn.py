@@ -11,10 +11,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from uqjobs.files import atomically
+from uqjobs.files import atomically, if_present
 from uqjobs.store.folder import Folder
 
 log = logging.getLogger("uqjobs")
@@ -29,21 +30,25 @@ class Launcher(BaseModel):
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
     since: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    heartbeat: float = 0  # by its own clock, as a file server's may be minutes behind
     running: list[str] | None = None  # None unless it trains here
 
 
 def live_launcher(folder: Folder) -> Launcher | None:
     """The launcher whose turn it is, unless it has died."""
+    if not (found := if_present(lambda path: (path.stat().st_mtime, path.read_bytes()), folder.launcher)):
+        return None
+    modified, record = found
     try:
-        silent = time.time() - folder.launcher.stat().st_mtime
-        launcher = Launcher.model_validate_json(folder.launcher.read_bytes())
+        launcher = Launcher.model_validate_json(record)
         if here := launcher.host == socket.gethostname():
             with suppress(PermissionError):  # a colleague's process
                 os.kill(launcher.pid, 0)
     except ValidationError:
-        return Launcher(host="another process", pid=0) if silent < UNWRITTEN_SECONDS else None
-    except (FileNotFoundError, ProcessLookupError):
+        return Launcher(host="another process", pid=0) if time.time() - modified < UNWRITTEN_SECONDS else None
+    except ProcessLookupError:
         return None
+    silent = time.time() - (launcher.heartbeat or modified)
     return launcher if silent < (SILENT_HERE_SECONDS if here else SILENT_SECONDS) else None
 
 
@@ -55,6 +60,7 @@ def take_turn(folder: Folder) -> Iterator[Launcher]:
 
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
+            launcher.heartbeat = time.time()
             with suppress(OSError), atomically(folder.launcher) as temporary:  # the disk may be full
                 temporary.write_text(launcher.model_dump_json())
 
@@ -65,14 +71,14 @@ def take_turn(folder: Folder) -> Iterator[Launcher]:
     finally:
         done.set()
         heart.join()
-        folder.launcher.unlink(missing_ok=True)
+        if_present(Path.unlink, folder.launcher)
 
 
 def _wait_for_turn(folder: Folder) -> Launcher:
     told = False
     while True:
         with suppress(FileExistsError), folder.launcher.open("x") as record:
-            launcher = Launcher()
+            launcher = Launcher(heartbeat=time.time())
             record.write(launcher.model_dump_json())
             return launcher
         if other := live_launcher(folder):
@@ -83,4 +89,4 @@ def _wait_for_turn(folder: Folder) -> Launcher:
                 told = True
             time.sleep(0.2)
         else:
-            folder.launcher.unlink(missing_ok=True)
+            if_present(Path.unlink, folder.launcher)

@@ -3,7 +3,7 @@ import pytest
 from tests.launch.slurm.cluster import running_cluster
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def daemons():
     """A module may define its own, with other settings."""
     with running_cluster(MAX_ARRAY_SIZE=3) as cluster:

@@ -95,7 +95,7 @@ def test_running_again_submits_only_what_no_job_holds(slurm, tmp_path):
     assert slurm.queue() == first.status.jobs
     assert uqjobs.run(SWEEP, "seeds=4", out=tmp_path, cluster=LATER, report=False).submitted == 2
     eventually(lambda: uqjobs.status(tmp_path).pending == {"BeginTime": 2})
-    assert "Jobs waiting for BeginTime: 2" in command("status", tmp_path).stdout
+    assert "Jobs waiting: 2. Reason: BeginTime" in command("status", tmp_path).stdout
 
 
 def test_cancel_ends_this_folders_jobs_only(slurm, tmp_path, monkeypatch):
@@ -149,7 +149,8 @@ def test_the_profile_outranks_the_environment_and_the_environment_fills_its_gaps
     monkeypatch.setenv("SBATCH_PARTITION", "low")
     uqjobs.run(SWEEP, out=tmp_path / "a", cluster=LATER | {"partition": "gpu", "gpus": 2})
     uqjobs.run(SWEEP, out=tmp_path / "b", cluster=LATER, report=False)
-    assert sorted(slurm.queue("%P %b")) == ["gpu N/A", "gpu gres:gpu:2", "low N/A"]
+    asked = sorted(re.sub("gres[:/]", "", row) for row in slurm.queue("%P %b"))  # versions differ in the prefix
+    assert asked == ["gpu N/A", "gpu gpu:2", "low N/A"]
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "slurm").glob("*.yaml")), ids=lambda path: path.stem)
@@ -172,13 +173,14 @@ def test_100_000_runs_are_submitted_without_torch_in_few_files(slurm, tmp_path):
     assert len(list(tmp_path.rglob("*"))) < 5000
 
 
-def test_nothing_is_submitted_when_the_queue_cannot_be_read(slurm, tmp_path, monkeypatch, caplog):
+def test_nothing_is_submitted_when_the_queue_cannot_be_read(slurm, tmp_path, monkeypatch):
     uqjobs.run(SWEEP, out=tmp_path / "out", cluster=LATER, report=False)
     (tmp_path / "sbatch").symlink_to(shutil.which("sbatch"))
     with monkeypatch.context() as without_squeue:
         without_squeue.setenv("PATH", str(tmp_path))
         with pytest.raises(OSError, match="earlier jobs may still be queued"):
             uqjobs.run(SWEEP, out=tmp_path / "out", cluster=LATER)
-        assert uqjobs.status(tmp_path / "out").missing == RUNS
-    assert "no squeue" in caplog.text
+        status = uqjobs.status(tmp_path / "out")
+    assert status.missing == RUNS
+    assert "no squeue" in status.caveat
     assert len(slurm.queue()) == 1

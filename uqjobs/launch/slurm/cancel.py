@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from uqjobs.launch.slurm.commands import SlurmError, call
-from uqjobs.launch.slurm.jobs import find_jobs, find_settled_jobs
+from uqjobs.launch.slurm.commands import SlurmError, SlurmRefusedError, array_id, call
+from uqjobs.launch.slurm.jobs import UNCONFIRMED, find_jobs, find_settled_jobs
 from uqjobs.launch.turn import live_launcher
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.failures import record_failure
@@ -23,10 +23,17 @@ def cancel(directory: str | Path) -> list[str]:
     jobs = find_jobs(folder)
     if jobs.unknown:
         raise SlurmError(f"Nothing was cancelled. {jobs.unknown}")
-    cancelled = [job.id for job in jobs.active]
+    cancelled, said = [job.id for job in jobs.active if job.reason != UNCONFIRMED], ""
     if cancelled:
-        # The latest first, or the end of one array would start the jobs that depend on it.
-        call("scancel", *sorted({job.partition("_")[0] for job in cancelled}, key=int, reverse=True))
-        for loss in find_settled_jobs(folder).losses(read_stored(folder)):
-            record_failure(folder, loss)
+        try:
+            # The latest first, or the end of one array would start the jobs that depend on it.
+            call("scancel", *sorted(set(map(array_id, cancelled)), key=int, reverse=True))
+        except SlurmRefusedError as error:  # a job may just have ended, so the queue decides whether this matters
+            said = str(error)
+    jobs = find_settled_jobs(folder)
+    for loss in jobs.losses(read_stored(folder)) if cancelled else ():
+        record_failure(folder, loss)
+    if left := [job.id for job in jobs.active if job.state != "COMPLETING"]:
+        reason = jobs.caveat or said or "Only whoever submitted a job can cancel it."
+        raise SlurmError(f"Jobs that are not known to be cancelled: {len(left)}. {reason}")
     return cancelled

@@ -17,16 +17,23 @@ LONGEST_PAUSE_SECONDS = 30  # every call to squeue costs the controller, which e
 
 
 def follow(folder: Folder, runs: Sequence[Run]) -> Jobs:
-    started = time.monotonic()
+    started, told = time.monotonic(), False
     try:
         with progress_bar(len(runs)) as show:
-            while (jobs := find_jobs(folder)).active or jobs.unknown:
+            while (jobs := find_jobs(folder, patience=0)).active or jobs.unknown:
+                if jobs.caveat and not jobs.unknown and not told:
+                    log.warning("%s", jobs.caveat)
+                    told = True
                 status = tally(folder, runs, read_stored(folder), jobs)
                 remark = f"{status.running:,} running, {status.queued:,} queued, {status.failed:,} failed"
                 waiting = f" (waiting: {', '.join(status.pending)})" if status.pending else ""
                 show(status.ok + status.diverged, jobs.unknown or remark + waiting)
-                time.sleep(min(LONGEST_PAUSE_SECONDS, 1 + (time.monotonic() - started) / 20))
+                pause_between_polls(started)
     except KeyboardInterrupt:
         log.warning("The jobs go on. `uqjobs status` shows them, and `uqjobs cancel` ends them.")
         raise
     return jobs
+
+
+def pause_between_polls(started: float) -> None:
+    time.sleep(min(LONGEST_PAUSE_SECONDS, 1 + (time.monotonic() - started) / 20))

@@ -6,22 +6,25 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 from uqjobs.engine.checkpoints import sweep_up
 from uqjobs.errors import InputError
 from uqjobs.launch.local import LocalTraining, checkpoint_seconds
 from uqjobs.launch.messages import STOP_SIGNALS, Order
 from uqjobs.launch.notices import show_notices
-from uqjobs.launch.slurm.commands import SlurmError, call
+from uqjobs.launch.slurm.commands import SlurmError, call_once, retrying
 from uqjobs.launch.slurm.jobs import find_jobs
 from uqjobs.launch.slurm.records import Record, Submission
+from uqjobs.launch.turn import live_launcher
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.failures import Failure, record_failure
 from uqjobs.sweep.manifest import read_manifest
 
 log = logging.getLogger("uqjobs")
 
-RECORD_PATIENCE_SECONDS = 180  # the launcher may still be submitting, and NFS may show its file a minute late
+RECORD_PATIENCE_SECONDS = 180  # after the launcher has finished, as NFS may show its file a minute late
 MOST_RESTARTS = 200
 MOST_RESTARTS_WITHOUT_PROGRESS = 2
 
@@ -51,7 +54,7 @@ def train_task(submission: Submission, index: int) -> None:
 
     # After SIGTERM, what happens next is Slurm's affair, and requeueing would revive a cancelled job.
     if training.left and received == {signal.SIGUSR2}:
-        _requeue(training)
+        _requeue(training, task.job, terminated=lambda: signal.SIGTERM in received)
     if training.left or training.failures:
         sys.exit(1)
 
@@ -60,10 +63,8 @@ def report_task(submission: Submission) -> None:
     """Record how the tasks ended while Slurm still knows, then build the report."""
     from uqjobs.analysis.report import report
 
-    show_notices()
-    for number in STOP_SIGNALS:  # there is nothing to checkpoint
-        signal.signal(number, signal.SIG_IGN if number == signal.SIGUSR2 else signal.SIG_DFL)
     _await_record(submission)
+    submission.mark_ended()
     folder = submission.folder
     jobs, stored = find_jobs(folder), read_stored(folder)
     for loss in jobs.losses(stored, only=submission):
@@ -72,17 +73,30 @@ def report_task(submission: Submission) -> None:
     log.info("Wrote %s.", report(folder.root).path)
 
 
+def call_without_checkpoints[T](function: Callable[..., T], *args: Any) -> T:
+    """Run a job that has nothing to save, so that a cancel ends it and the warning of the time limit does not."""
+    show_notices()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN if number == signal.SIGUSR2 else signal.SIG_DFL)
+    return function(*args)
+
+
 def _await_record(submission: Submission) -> Record:
     deadline = time.monotonic() + RECORD_PATIENCE_SECONDS
     while not (record := submission.read()):
+        if (launcher := live_launcher(submission.folder)) and launcher.running is None:  # it is still submitting
+            deadline = time.monotonic() + RECORD_PATIENCE_SECONDS
         if time.monotonic() > deadline:
             sys.exit("The launcher never completed this submission. Run the sweep again.")
         time.sleep(0.5)
     return record
 
 
-def _requeue(training: LocalTraining) -> None:
-    """Ask for another time slot, unless they are too short to be of use."""
+def _requeue(training: LocalTraining, job: str, terminated: Callable[[], bool]) -> None:
+    """Ask for another time slot, unless they are too short to be of use.
+
+    `job` names a task as `12_3`. The SLURM_JOB_ID of an array's last task is the array's, and would requeue them all.
+    """
     progressed = training.saved or training.checkpointed
     allowed = MOST_RESTARTS if progressed else MOST_RESTARTS_WITHOUT_PROGRESS
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= allowed:
@@ -90,8 +104,11 @@ def _requeue(training: LocalTraining) -> None:
     else:
         log.info("The time limit is near. Requeueing.")
         try:
-            call("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+            retrying(lambda: terminated() or call_once("scontrol", "requeue", job))
             return
         except SlurmError as error:
+            # Being requeued ends scontrol too, and a request that timed out may have been carried out after all.
+            if terminated() or "Job is pending execution" in str(error):
+                return
             message = f"The job reached time_min, and could not be requeued. {error}"
     training.fail(Failure(run_ids=list(training.left), cause="time limit", message=message))

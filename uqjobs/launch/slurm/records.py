@@ -1,6 +1,7 @@
 """What a submission leaves in `jobs/`. Tasks read their work from here, and nothing here is ever rewritten."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, Field, ValidationError
 
-from uqjobs.files import atomically
+from uqjobs.files import atomically, if_present
 from uqjobs.store.folder import Folder
 from uqjobs.sweep.packs import Device
 
@@ -22,6 +23,7 @@ class Record(BaseModel):
     """Written once Slurm has accepted every job. Jobs whose launcher died before that find none, and do nothing."""
 
     directory: Path  # where the jobs look for the submission
+    uid: int | None = None  # whose jobs they are; uqjobs 0.1.0 did not say
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     device: Device
     workers: int | None
@@ -68,6 +70,14 @@ class Submission:
 
     def read(self) -> Record | None:
         try:
-            return Record.model_validate_json((self.directory / "record.json").read_bytes())
-        except (FileNotFoundError, ValidationError):
+            return Record.model_validate_json(if_present(Path.read_bytes, self.directory / "record.json") or b"")
+        except ValidationError:
             return None
+
+    def mark_ended(self) -> None:
+        """Say that no task waits or runs any more, for those who cannot ask Slurm."""
+        with suppress(OSError):  # the folder may be a colleague's
+            (self.directory / "ended").touch()
+
+    def is_marked_ended(self) -> bool:
+        return if_present(Path.stat, self.directory / "ended") is not None
