@@ -1,5 +1,8 @@
+import errno
 import os
 import time
+from itertools import cycle
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -165,3 +168,90 @@ def test_only_old_leftovers_of_our_own_are_removed(folder):
         os.utime(path, (0, time.time() - ABANDONED_AFTER_SECONDS - 1))
     remove_leftovers(folder)
     assert everything - set(folder.root.rglob("*")) == {temporary, *orphans[1:3]}
+
+
+def test_a_column_that_older_shards_lack_is_null(folder, caplog):
+    run_ids = adopt(folder)
+    older = folder.files_of(store(folder, run_ids[:2], 1.0))[:3]
+    store(folder, run_ids[2:3], 2.0)
+    for path, column in zip(older, ["crps", "pit", "val_nll"], strict=True):
+        pq.write_table(pq.read_table(path).drop_columns(column).append_column("later", [[0, 0]]), path)
+    assert values(folder) == [1, 1, 2] and uqjobs.status(folder.root).ok == 3 and not caplog.text
+    assert uqjobs.load_runs(folder.root)["crps"].isna().all()
+    assert list(uqjobs.load_predictions(folder.root).columns) == schema.PREDICTIONS.names
+    assert list(uqjobs.load_curves(folder.root).columns) == schema.CURVES.names
+
+
+def test_damage_to_any_column_is_seen_by_status_too(folder):
+    path = folder.files_of(store(folder, adopt(folder), 1.0))[0]
+    start = pq.read_metadata(path).row_group(0).column(schema.RUNS.names.index("nll")).data_page_offset
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 16)
+    assert len(uqjobs.load_runs(folder.root)) == uqjobs.status(folder.root).ok == 0
+    assert read_stored(folder).damaged == [path]
+
+
+def test_scores_that_status_counts_as_missing_are_loaded_with_a_notice(folder, caplog):
+    folder.files_of(store(folder, adopt(folder), 1.0))[1].unlink()
+    assert len(uqjobs.load_runs(folder.root)) == uqjobs.status(folder.root).missing == 8
+    assert "8 runs have scores but lack" in caplog.text
+
+
+@pytest.fixture
+def unprivileged(folder, monkeypatch):
+    """Root may read anything, so it acts as another user, from inside a folder whose parents that user cannot enter."""
+    run_ids = adopt(folder)
+    store(folder, run_ids[:2], 1.0, models=save({}))
+    record_failure(folder, Failure(run_ids=run_ids[2:], cause="killed", message="first"))
+    monkeypatch.chdir(folder.root)
+
+    def call(read):
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        try:
+            return read(".")
+        finally:
+            os.seteuid(user)
+
+    return call
+
+
+@pytest.mark.parametrize("name", ["runs", "runs/*", "predictions", "curves/*", "models", "models/*", "failures"])
+@pytest.mark.parametrize("read", ["status", "load_failures"])
+def test_what_cannot_be_read_is_an_error_and_not_missing(folder, unprivileged, name, read):
+    read = getattr(uqjobs, read)
+    read(folder.root)  # its imports may be out of the other user's reach
+    unprivileged(read)
+    (path,) = folder.root.glob(name)
+    path.chmod(0)
+    with pytest.raises(PermissionError, match=path.name):
+        unprivileged(read)
+    path.chmod(0o700)
+
+
+def test_a_link_to_nowhere_is_an_error_and_not_missing(folder, tmp_path):
+    adopt(folder)
+    folder.runs.symlink_to(tmp_path / "unmounted")
+    with pytest.raises(OSError, match="unmounted"):
+        uqjobs.status(folder.root)
+
+
+def test_a_stale_handle_is_tried_again(folder, monkeypatch, caplog):
+    run_ids = adopt(folder)
+    store(folder, run_ids[:2], 1.0, models=save({}))
+    record_failure(folder, Failure(run_ids=run_ids[2:], cause="killed", message="first"))
+
+    def stale_every_other_time(read):
+        is_stale = cycle([True, False])
+
+        def reader(path, *arguments, **options):
+            if str(path).startswith(str(folder.root)) and next(is_stale):
+                raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+            return read(path, *arguments, **options)
+
+        return reader
+
+    for owner, name in [(pq, "ParquetFile"), (Path, "read_bytes"), (os, "listdir")]:
+        monkeypatch.setattr(owner, name, stale_every_other_time(getattr(owner, name)))
+    assert values(folder) == [1, 1] and len(uqjobs.load_failures(folder.root)) == 6 and not caplog.text

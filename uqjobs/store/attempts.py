@@ -15,11 +15,14 @@ import pyarrow.parquet as pq
 from safetensors import SafetensorError, safe_open
 
 from uqjobs.errors import InputError
-from uqjobs.store.folder import Folder
-from uqjobs.store.schema import FORMAT_VERSION
+from uqjobs.files import if_present
+from uqjobs.store.folder import Folder, files_in
+from uqjobs.store.schema import FORMAT_VERSION, RUNS, conformed
 from uqjobs.sweep.runs import Run
 
 log = logging.getLogger("uqjobs")
+
+REQUIRED = ("run_id", "status", "format_version")
 
 
 class Attempt(NamedTuple):
@@ -59,24 +62,13 @@ class Stored:
 def read_stored(folder: Folder, columns: Sequence[str] = ()) -> Stored:
     """Read `columns` of every shard. Of a run's attempts the most complete wins, then the earliest."""
     stored = Stored()
-    columns = list(dict.fromkeys(["run_id", "status", "format_version", *columns]))
-
-    def read[T](reader: Callable[[Path], T], path: Path) -> T | None:
-        try:
-            return reader(path)
-        except FileNotFoundError:
-            return None
-        except (pa.ArrowException, SafetensorError, OSError) as error:
-            if getattr(error, "errno", None):  # the file system failed, which says nothing about the file
-                raise
-            stored.damaged.append(path)
-            return None
-
-    for path in sorted(folder.runs.glob("[!._]*.parquet")):
-        if (rows := read(lambda shard: _read_runs(shard, columns), path)) is not None:
-            others = [read(pq.read_metadata, table / path.name) for table in (folder.predictions, folder.curves)]
-            weights = read(lambda model: safe_open(model, "numpy"), folder.model(path.stem))
-            stored.attempts.append(Attempt(path.stem, rows, all(map(bool, others)), weights is not None))
+    kept = pa.schema(RUNS.field(name) for name in dict.fromkeys([*columns, *REQUIRED]))
+    for path in files_in(folder.runs, "[!._]*.parquet"):
+        if (rows := read_sound(_read_runs, path, stored.damaged)) is not None:
+            details = (folder.predictions / path.name, folder.curves / path.name)
+            footers = [read_sound(pq.read_metadata, each, stored.damaged) for each in details]
+            has_weights = read_sound(_open_weights, folder.model(path.stem), stored.damaged) is not None
+            stored.attempts.append(Attempt(path.stem, conformed(rows, kept), all(footers), has_weights))
 
     for attempt in sorted(stored.attempts, key=lambda attempt: (not attempt.whole, not attempt.has_weights)):
         ids, statuses = attempt.rows["run_id"].to_pylist(), attempt.rows["status"].to_pylist()
@@ -86,16 +78,35 @@ def read_stored(folder: Folder, columns: Sequence[str] = ()) -> Stored:
     return stored
 
 
-def _read_runs(path: Path, columns: list[str]) -> pa.Table:
+def read_sound[T](reader: Callable[[Path], T], path: Path, damaged: list[Path]) -> T | None:
+    """None if the file is gone, or if it is damaged, which adds it to `damaged`. A failing file system raises."""
+    try:
+        return if_present(reader, path)
+    except (pa.ArrowException, SafetensorError, OSError) as error:
+        # Arrow reports some damage as an OSError, but only the file system's own errors have a number.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError) or "(os error" in str(error):
+            raise
+        damaged.append(path)
+        return None
+
+
+def _open_weights(path: Path) -> safe_open:
+    with path.open("rb"):  # safetensors calls any file that it cannot open missing
+        return safe_open(path, "numpy")
+
+
+def _read_runs(path: Path) -> pa.Table:
+    """Every column is decoded, whichever are wanted, so that all readers find the same shards damaged."""
     with pq.ParquetFile(path) as shard:
-        rows = shard.read(columns, use_threads=False)
-    if "format_version" in rows.column_names and len(rows):
+        rows = shard.read(use_threads=False)
+    names = rows.schema.names
+    if "format_version" in names and len(rows):
         found = rows["format_version"][0].as_py()
         if found > FORMAT_VERSION:
             raise InputError(
                 f"{path} has results format {found}, and this uqjobs reads formats up to {FORMAT_VERSION}. "
                 "It was written by a newer uqjobs: upgrade to use this folder."
             )
-    if rows.num_columns < len(columns):
-        raise pa.ArrowInvalid("it lacks columns")
+    if not set(REQUIRED) <= set(names):
+        raise pa.ArrowInvalid("it is not a table of runs")
     return rows

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from uqjobs.files import atomically
+from uqjobs.files import atomically, if_present
 from uqjobs.store.attempts import read_stored
-from uqjobs.store.folder import Folder, unique_name
+from uqjobs.store.folder import Folder, files_in, unique_name
 from uqjobs.sweep.manifest import read_manifest
+from uqjobs.sweep.runs import Sweep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,9 +51,10 @@ def record_failure(folder: Folder, failure: Failure, details: str = "") -> None:
 
 def read_failures(folder: Folder) -> list[Failure]:
     failures = []
-    for path in folder.failures.glob("*.json"):
+    for path in files_in(folder.failures, "*.json"):
         try:
-            failures.append(Failure.model_validate_json(path.read_bytes()))
+            if (text := if_present(Path.read_bytes, path)) is not None:
+                failures.append(Failure.model_validate_json(text))
         except ValidationError:
             log.warning("%s is damaged and was left out.", path)
     return failures
@@ -65,10 +67,13 @@ def latest_by_run(failures: Iterable[Failure]) -> dict[str, Failure]:
 
 def load_failures(directory: str | Path) -> "pd.DataFrame":
     """The latest recorded failure of each run of the current sweep that still has no result."""
+    folder = Folder(Path(directory))
+    return failures_of(folder, read_manifest(folder))
+
+
+def failures_of(folder: Folder, sweep: Sweep) -> "pd.DataFrame":
     import pandas as pd
 
-    folder = Folder(Path(directory))
-    sweep = read_manifest(folder)
     rows = {}
     if latest := latest_by_run(read_failures(folder)):
         finished = read_stored(folder).winners

@@ -1,9 +1,13 @@
 """Every name in a results folder."""
 
+import fnmatch
+import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
+
+from uqjobs.files import if_present
 
 UNIQUE_NAME = r"\d{8}T\d{12}-[0-9a-f]{12}"
 
@@ -11,6 +15,17 @@ UNIQUE_NAME = r"\d{8}T\d{12}-[0-9a-f]{12}"
 def unique_name() -> str:
     """A name that no other process will choose, and that sorts by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid4().hex[:12]}"
+
+
+def files_in(directory: Path, pattern: str) -> list[Path]:
+    """The matching entries, sorted; none if the directory has not been made yet.
+
+    `Path.glob` also finds none in a directory that cannot be read, which would make finished runs look missing.
+    """
+    names = if_present(os.listdir, directory)
+    if names is None and directory.is_symlink():
+        raise FileNotFoundError(f"{directory} is a link to {directory.readlink()}, which is not there.")
+    return [directory / name for name in sorted(fnmatch.filter(names or [], pattern))]
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,11 @@ class Folder:
     def manifest(self) -> Path:
         """The folder's current sweep."""
         return self.root / "sweep.json"
+
+    @property
+    def replaced(self) -> Path:
+        """Copies of the manifests of earlier sweeps whose runs the current one lacks."""
+        return self.root / "replaced"
 
     @property
     def runs(self) -> Path:
@@ -93,4 +113,5 @@ class Folder:
     def entries(self) -> list[Path]:
         """Everything visible that uqjobs may write at the top of the folder."""
         results = [self.runs, self.predictions, self.curves, self.models, self.report]
-        return [self.manifest, self.data, self.code, *results, self.checkpoints, self.failures, self.damaged, self.jobs]
+        inputs = [self.manifest, self.replaced, self.data, self.code]
+        return [*inputs, *results, self.checkpoints, self.failures, self.damaged, self.jobs]

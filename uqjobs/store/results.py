@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from uqjobs.store import schema
-from uqjobs.store.attempts import read_stored
+from uqjobs.store.attempts import read_sound, read_stored
 from uqjobs.store.folder import Folder
 from uqjobs.sweep.manifest import read_manifest
-from uqjobs.sweep.runs import Setting
+from uqjobs.sweep.runs import Setting, Sweep
 
 log = logging.getLogger("uqjobs")
 
@@ -24,20 +25,30 @@ log = logging.getLogger("uqjobs")
 def load_runs(directory: str | Path) -> pd.DataFrame:
     """A row for each finished run of the folder's current sweep, with its metrics and searched hyperparameters."""
     folder = Folder(Path(directory))
-    sweep = read_manifest(folder)
+    return runs_of(folder, read_manifest(folder))
+
+
+def runs_of(folder: Folder, sweep: Sweep) -> pd.DataFrame:
     stored = read_stored(folder, schema.RUNS.names)
     stored.warn_of_damage()
 
     starts = accumulate((len(attempt.rows) for attempt in stored.attempts), initial=0)
     start_of = dict(zip((attempt.name for attempt in stored.attempts), starts, strict=False))
     number_of = {setting: number for number, setting in enumerate(sweep.settings)}
-    rows, settings = [], []
+    rows, settings, incomplete = [], [], 0
     for run in sweep.runs():
         if winner := stored.winners.get(run.run_id):
             rows.append(start_of[winner.attempt.name] + winner.row)
             settings.append(number_of[run.setting])
+            incomplete += stored.status_of(run) is None
+    if incomplete:
+        log.warning(
+            "%d runs have scores but lack their predictions, curves or weights. `uqjobs status` counts them as "
+            "missing, and running the sweep again recomputes them.",
+            incomplete,
+        )
 
-    tables = [attempt.rows.select(schema.RUNS.names) for attempt in stored.attempts]
+    tables = [attempt.rows for attempt in stored.attempts]
     runs = pa.concat_tables([schema.RUNS.empty_table(), *tables]).take(np.array(rows, dtype=np.int64)).to_pandas()
     # Labels are no part of a run's identity, so the stored ones may be out of date.
     described = _describe(sweep.settings).take(settings).reset_index(drop=True)
@@ -75,10 +86,10 @@ def _load_details(directory: str | Path, runs: pd.DataFrame | None, table: Path,
     for attempt, run_ids in runs.groupby("attempt")["run_id"]:
         path = table / f"{attempt}.parquet"
         wanted = pa.array(run_ids.tolist(), pa.string())
-        try:
-            parts += _read_rows(path, wanted)
-        except (pa.ArrowInvalid, FileNotFoundError):
-            log.warning("%s is damaged or missing and was left out. Run the sweep again to recompute it.", path)
+        found = read_sound(partial(_read_rows, run_ids=wanted), path, damaged=[])
+        if found is None:
+            log.warning("%s is damaged or missing and was left out. Run the sweep without it to recompute it.", path)
+        parts += [schema.conformed(rows, columns) for rows in found or ()]
     return pa.concat_tables(parts).to_pandas()
 
 

@@ -1,4 +1,4 @@
-"""The columns of every shard. All shards of a table share one schema, since pandas reads them by the first one's."""
+"""The columns of every shard. A column may be added without a new format: in older shards it reads as null."""
 
 import pyarrow as pa
 
@@ -78,3 +78,12 @@ CURVES = pa.schema(
         ("val_nll", pa.float32()),
     ]
 )
+
+
+def conformed(rows: pa.Table, columns: pa.Schema) -> pa.Table:
+    """The rows with exactly these columns. One that was added after they were stored is null."""
+    stored = rows.schema.names
+    if stored == columns.names:
+        return rows
+    arrays = [rows[each.name] if each.name in stored else pa.nulls(len(rows), each.type) for each in columns]
+    return pa.Table.from_arrays(arrays, schema=columns)

@@ -3,11 +3,13 @@
 import logging
 import re
 import time
-from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from uqjobs.errors import InputError
+from uqjobs.files import if_present
 from uqjobs.store.attempts import Stored
-from uqjobs.store.folder import UNIQUE_NAME, Folder
+from uqjobs.store.folder import UNIQUE_NAME, Folder, files_in
 from uqjobs.sweep.manifest import read_manifest
 
 log = logging.getLogger("uqjobs")
@@ -50,23 +52,26 @@ def set_aside_damage(folder: Folder, stored: Stored) -> None:
             target = folder.damaged / path.relative_to(folder.root)
             if path.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
+                if_present(partial(Path.replace, target=target), path)
         log.warning("%s is damaged. It was moved to %s, and its runs will be recomputed.", damaged, folder.damaged)
 
 
 def remove_leftovers(folder: Folder) -> None:
     """Delete old temporary files, and old predictions, curves and weights whose shard was never written."""
-    shards = {path.stem for path in folder.runs.glob("*.parquet")}
+    shards = {path.stem for path in files_in(folder.runs, "*.parquet")}
     details = (folder.predictions, folder.curves, folder.models)
     leftovers = [
         path
         for table in details
-        for path in table.glob("*")
+        for path in files_in(table, "*")
         if path.stem not in shards and re.fullmatch(UNIQUE_NAME, path.stem)
     ]
     for table in (folder.runs, folder.checkpoints, folder.data, *details):
-        leftovers += table.glob(f".{'[0-9a-f]' * 32}.tmp")
+        leftovers += files_in(table, f".{'[0-9a-f]' * 32}.tmp")
     for path in leftovers:
-        with suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                path.unlink()
+        if_present(_remove_if_abandoned, path)
+
+
+def _remove_if_abandoned(path: Path) -> None:
+    if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+        path.unlink()
