@@ -17,6 +17,7 @@ def shifted_rows(problem):
 
 @pytest.mark.parametrize("shift", SHIFTS, ids=str)
 def test_parts_divide_the_rows_and_calibration_takes_only_from_training(load, plant, shift):
+    plant = plant.assign(site=np.arange(60) // 3)
     plain, calibrated = load(plant, **shift), load(plant, calibration=0.2, **shift)
     for split in range(len(plain.sizes)):
         before, after = plain.problem(split, seed=1), calibrated.problem(split, seed=2)

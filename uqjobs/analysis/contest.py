@@ -39,6 +39,8 @@ class Contest:
         sizes = [self.data.sizes[split] for split in splits]
         ratios = [size.test / (size.train + size.validation + size.calibration) for size in sizes]
         self.overlap = float(np.mean(ratios)) if self.unit == "split" else 0.0
+        repeated = sum(self.data.overlap[split] for split in splits) if self.data.overlap else 0
+        self.repeated_share = repeated / sum(size.test for size in sizes)  # of the test rows
 
         self.shifted = bool(runs["nll_ood"].notna().any())
         self.metrics = [METRICS[name] for name in (HEADLINE_UNDER_SHIFT if self.shifted else HEADLINE)]

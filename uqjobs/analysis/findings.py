@@ -15,6 +15,7 @@ from uqjobs.analysis.statistics import rank_interval
 from uqjobs.analysis.study import LOST, Directories, Study, load_study
 from uqjobs.analysis.wording import axes_text
 from uqjobs.data.settings import UciSettings
+from uqjobs.data.splits import is_published
 from uqjobs.data.uci import BENCHMARKS
 
 COUNTS = ["n", "planned", *LOST]
@@ -23,7 +24,10 @@ COUNTS = ["n", "planned", *LOST]
 def analyse(directories: Directories, *, select: str = "val_nll", where: Mapping[str, Any] | None = None) -> "Findings":
     """Select, summarise and compare the runs of one or more results folders. Nothing is written."""
     check_select(select)
-    study = load_study(directories, where)
+    return findings_of(load_study(directories, where), select)
+
+
+def findings_of(study: Study, select: str = "val_nll") -> "Findings":
     contests = [Contest(study, runs, select) for _, runs in study.runs.groupby("dataset", sort=False)]
     return Findings(study, select, contests)
 
@@ -105,6 +109,6 @@ def _benchmark(contest: Contest) -> str:
     if not isinstance(data, UciSettings):
         return ""
     benchmark = BENCHMARKS[data.dataset]
-    same_rows = data.shift == "none" and not data.indices and data.test == UciSettings.model_fields["test"].default
     same_columns = data.target == "y" and len(data.features or ()) == benchmark.features
-    return data.dataset if same_rows and same_columns and contest.runs["split"].max() < benchmark.splits else ""
+    same_rows = is_published(data) and contest.runs["split"].max() < benchmark.splits
+    return data.dataset if same_rows and same_columns else ""

@@ -1,13 +1,16 @@
 """The methods section of a paper, from the settings that the runs really had."""
 
+from collections.abc import Iterator
+
 from uqjobs.analysis.contest import Contest
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import METRICS
 from uqjobs.analysis.recipes import describe_training
 from uqjobs.analysis.study import describe_counts
 from uqjobs.analysis.wording import counted, listing, value_text
+from uqjobs.data.problem import DataRef
 from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings
-from uqjobs.data.splits import shifted_share
+from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
 
 SHIFTS = {
     "gap": "the middle {share} of the rows by {by}",
@@ -55,13 +58,46 @@ def _data(findings: Findings, contest: Contest) -> str:
         if data.shift != "none":
             region = SHIFTS[data.shift].format(share=f"{shifted_share(data):.0%}", by=data.by or "each feature in turn")
             text += f" The test rows include {region}, held out as shifted (ood)."
+        text = " ".join([text, *_kept_apart(contest.data, data), *filter(None, [_overlap(contest)])])
     calibrated = [each for each in findings.study.settings_on(contest.dataset) if each.data.sizes[0].calibration]
     if calibrated:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
-        held_out = _span({each.data.sizes[0].calibration for each in calibrated})
+        held_out = _span({size.calibration for each in calibrated for size in each.data.sizes})
         text += f" For {labels}, {held_out} of the training rows were set aside for calibration."
     scaling = "Inputs and target were standardised on training rows." if data.standardize else "Nothing was scaled."
+    recipes = {each.data.recipe for each in findings.study.settings_on(contest.dataset)}
+    if data.standardize and max(recipes) > 1:
+        scaling += " Feature values far outside the usual range of those rows were compressed first"
+        scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
     return f"{text} {scaling}"
+
+
+def _kept_apart(data: DataRef, settings: RowSettings) -> Iterator[str]:
+    by_shift = holds_out_like_the_shift(settings, data.recipe)
+    if settings.shift in ("group", "time") and (settings.validation or settings.calibration):
+        if not by_shift:
+            yield f"Rows for validation or calibration were drawn at random, regardless of {settings.by}."
+        elif settings.shift == "group":
+            yield f"Rows for validation or calibration are whole groups in {settings.by} too."
+        else:
+            yield f"Rows for validation or calibration are the latest of the others by {settings.by}."
+    parts = "rows for validation or calibration were drawn" if settings.indices else "the parts were drawn"
+    if settings.groups:
+        yield f"Rows with one value of {settings.groups} stayed together when {parts}."
+    elif data.repeats:
+        limit = f", unless they differ in {settings.by}" if settings.by else ""
+        yield f"Repeated rows ({data.repeats:,}, apart from the first of each) stayed together when {parts}{limit}."
+
+
+def _overlap(contest: Contest) -> str:
+    """Empty if no test row has a copy in another part, or if the folder is too old to say."""
+    if not (share := contest.repeated_share):
+        return ""
+    counts = {contest.data.overlap[split] for split in contest.runs["split"].unique()}
+    how = (
+        "repeat a row, or share a group with one," if getattr(contest.data.settings, "groups", None) else "repeat a row"
+    )
+    return f"In each split, {_span(counts)} of the test rows ({share:.1%} in all) {how} outside the test set."
 
 
 def _source(data: RowSettings) -> str:

@@ -1,5 +1,6 @@
 """From results folders to a report."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,11 +13,16 @@ from uqjobs.analysis import escaping
 from uqjobs.analysis.documents import Image, render_documents
 from uqjobs.analysis.figures import plots
 from uqjobs.analysis.figures.canvas import encode
-from uqjobs.analysis.findings import Findings, analyse
+from uqjobs.analysis.findings import Findings, analyse, findings_of
 from uqjobs.analysis.publishing import publish
-from uqjobs.analysis.study import Directories
+from uqjobs.analysis.study import Directories, study_of
 from uqjobs.errors import InputError
-from uqjobs.store.folder import Folder
+from uqjobs.store.folder import Folder, unique_name
+from uqjobs.sweep.manifest import read_manifest
+from uqjobs.sweep.replacing import runs_left_out
+from uqjobs.sweep.runs import Sweep
+
+log = logging.getLogger("uqjobs")
 
 CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks")
 
@@ -49,7 +55,31 @@ def report(
     target = folders[0].report if out is None else Path(out).resolve()
     if any(target.is_relative_to(table) for each in folders for table in (each.runs, each.predictions, each.curves)):
         raise InputError(f"A report in {target} would make the results there unreadable. Choose another folder.")
+    return _write(findings, target, seed)
 
+
+def report_after(folder: Folder, sweep: Sweep) -> Report:
+    """The report that a sweep ends with, though a later `uqjobs run` may have replaced it while its jobs ran.
+
+    It is the folder's report if the current sweep has all its runs. If not, it gets a subfolder, and the folder's
+    own report is renewed only if the two sweeps share runs.
+    """
+    current = read_manifest(folder)
+    left_out = runs_left_out(sweep, current)
+
+    def write(which: Sweep, target: Path) -> Report:
+        return _write(findings_of(study_of([folder.root.resolve()], [which])), target.resolve(), seed=None)
+
+    if not left_out:
+        return write(current, folder.report)
+    if any(run.run_id not in left_out for run in sweep.runs()):
+        write(current, folder.report)
+    target = folder.report / f"replaced-{unique_name()}"
+    log.warning("Another sweep has replaced this one in %s, so this one's report is in %s.", folder.root, target)
+    return write(sweep, target)
+
+
+def _write(findings: Findings, target: Path, seed: int | None) -> Report:
     files: dict[str, bytes] = {}
     images = []
     for plot in plots(findings, seed=seed):

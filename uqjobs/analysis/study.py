@@ -14,10 +14,11 @@ from uqjobs.analysis.filters import filter_sweeps
 from uqjobs.analysis.wording import counted
 from uqjobs.data.problem import DataRef
 from uqjobs.data.settings import RowSettings
+from uqjobs.data.splits import holds_out_like_the_shift
 from uqjobs.errors import InputError
-from uqjobs.store.failures import load_failures
+from uqjobs.store.failures import failures_of
 from uqjobs.store.folder import Folder
-from uqjobs.store.results import load_runs
+from uqjobs.store.results import runs_of
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep, run_id_of
 
@@ -49,7 +50,11 @@ def load_study(directories: Directories, where: Mapping[str, Any] | None = None)
     folders = list(dict.fromkeys(Path(path).resolve() for path in paths))
     if not folders:
         raise InputError("Give at least one results folder.")
-    stored = [read_manifest(Folder(folder)) for folder in folders]
+    return study_of(folders, [read_manifest(Folder(folder)) for folder in folders], where)
+
+
+def study_of(folders: list[Path], stored: list[Sweep], where: Mapping[str, Any] | None = None) -> Study:
+    """The study of one sweep in each folder, which need not be the folder's current one."""
     sweeps = _tell_apart(stored, folders)
     methods = list(dict.fromkeys(setting.label for sweep in sweeps for setting in sweep.settings))
 
@@ -103,7 +108,8 @@ def _rows_of(data: DataRef) -> str:
     """Equal where methods can be paired. Unlike the digest, it ignores the calibration rows that only some need."""
     if isinstance(data.settings, RowSettings):
         splitting = data.settings.model_dump_json(include={"kind", "test", "validation", "shift", "shifted"})
-        return f"{data.table} {splitting}"
+        # Recipes split a table alike unless it has repeated rows or a shift by group or time.
+        return f"{data.table} {splitting} {data.repeats} {holds_out_like_the_shift(data.settings, data.recipe)}"
     return data.settings.model_dump_json(exclude={"name", "calibration"})
 
 
@@ -128,12 +134,14 @@ def _planned_runs(folder: Path, sweep: Sweep, splits: Sequence[int]) -> pd.DataF
         columns=RUN_KEY[:-1],
     )  # fmt: skip
     planned = settings.merge(pd.DataFrame({"seed": np.array(sweep.seeds, np.int64)}), how="cross")
-    results = load_runs(folder).drop(columns=["dataset", "method"]).drop_duplicates("run_id")
+    results = runs_of(Folder(folder), sweep).drop(columns=["dataset", "method"]).drop_duplicates("run_id")
     runs = planned.merge(results, how="left", on=["setting", "split", "seed"]).assign(folder=str(folder))
 
     absent = runs["status"].isna()
     ids = runs["run_id"].to_numpy(object, copy=True)
     ids[absent] = [run_id_of(*run) for run in runs.loc[absent, ["setting", "split", "seed"]].to_numpy(object)]
-    failures = load_failures(folder).set_index("run_id") if absent.any() else pd.DataFrame(columns=FAILURE_COLUMNS)
+    failures = pd.DataFrame(columns=FAILURE_COLUMNS)
+    if absent.any():
+        failures = failures_of(Folder(folder), sweep).set_index("run_id")
     runs = runs.assign(run_id=ids, **failures.reindex(ids).reset_index(drop=True))
     return runs.assign(status=np.where(absent, np.where(runs["cause"].isna(), "missing", "failed"), runs["status"]))

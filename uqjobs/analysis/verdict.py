@@ -15,6 +15,7 @@ from uqjobs.analysis.statistics import LEVEL
 from uqjobs.analysis.study import count_statuses, describe_counts
 from uqjobs.analysis.wording import counted, interval, is_number, listing, number, value_text
 from uqjobs.data.settings import RowSettings
+from uqjobs.data.splits import is_published
 
 
 class Verdict(NamedTuple):
@@ -49,6 +50,7 @@ def dataset_verdict(findings: Findings, contest: Contest) -> Verdict:
         claims.append(f"Choosing the method on validation rows too gives {contest.lead.centre_title} {score}.")
     cautions = [
         *_replication(contest, len(scored)),
+        *_repeats(contest),
         *_lost_runs(contest),
         *_outliers(contest),
         *_selection(findings, contest),
@@ -110,6 +112,16 @@ def _replication(contest: Contest, rivals: int) -> Iterator[str]:
         yield f"No tests are made among more than {MOST_COMPARED} rows: filter the runs to compare some of them."
     elif contest.lead.heavy_tailed and pairs and 1 < count < needed:
         yield f"No difference in {contest.lead.title} can be detected with fewer than {needed} {contest.unit}s."
+
+
+def _repeats(contest: Contest) -> Iterator[str]:
+    """In splits of our own, the repeats that are left are mostly chance, and new rows would have them too."""
+    data = contest.data.settings
+    if isinstance(data, RowSettings) and (data.indices or is_published(data)) and contest.repeated_share >= 0.05:
+        yield (
+            f"In these {'given' if data.indices else 'published'} splits, {contest.repeated_share:.0%} of the test "
+            "rows overlap with the other rows, which flatters methods that memorise."
+        )
 
 
 def _lost_runs(contest: Contest) -> Iterator[str]:

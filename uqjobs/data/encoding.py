@@ -1,7 +1,8 @@
 """From columns to the network's inputs. Everything here is learnt from training rows alone.
 
 An encoding is JSON: `target` names the target, and `inputs` has an entry for each feature, either
-`{column, power, shift, scale}` for a number or `{column, categories}` for one-hot text.
+`{column, power, shift, scale}` for a number or `{column, categories}` for one-hot text. A number may also have
+`linear`, the range outside which it is compressed before it is shifted and scaled.
 """
 
 import logging
@@ -18,6 +19,13 @@ type Input = dict[str, Any]
 
 log = logging.getLogger("uqjobs")
 
+WILD_DISTANCE = 10  # from the bulk of a feature's values, in widths of that bulk
+WILD_DISTANCE_AMONG_LEVELS = 100  # among fewer than ten distinct values, two or three may well lie close together
+LINEAR_MARGIN = (
+    2  # on each side of the usual values, in widths of their range; less makes shifted rows harder to detect
+)
+LARGEST_INPUT = float(np.finfo(np.float32).max)
+
 
 def shift_and_scale(values: NDArray, standardize: bool) -> tuple[float, float]:
     if not standardize:
@@ -32,6 +40,67 @@ def number_input(column: str, training_values: NDArray, standardize: bool, power
     return {"column": column, "power": power, "shift": shift, "scale": scale}
 
 
+def robust_input(column: str, training_values: NDArray[np.float64]) -> Input:
+    """Standardised so that no wild value sets the scale. Without one, the training rows are scaled as ever."""
+    low, high = usual_range(training_values)
+    if is_constant(training_values):  # there is no spread to go by, and rounding must not stand in for one
+        scale = max(abs(low), 1.0)
+        return {"column": column, "power": 1, "linear": [low - scale, low + scale], "shift": low, "scale": scale}
+    margin = LINEAR_MARGIN * (high - low)
+    usual = training_values[(low <= training_values) & (training_values <= high)]
+    return number_input(column, usual, standardize=True) | {"linear": [low - margin, high + margin]}
+
+
+def pulled_in(values: NDArray[np.float64], rows: NDArray[np.int64], known: NDArray[np.float64], spec: Input) -> NDArray:
+    """`values`, with those of `rows` that lie outside the linear range moved to the nearest end of `known`."""
+    low, high = spec["linear"]
+    far = rows[(values[rows] < low) | (values[rows] > high)]
+    if far.size:
+        values = values.copy()
+        values[far] = values[far].clip(known.min(), known.max())
+    return values
+
+
+def usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The smallest and the largest value that is not wild.
+
+    The bulk is the narrowest range with nine tenths of the distinct values, widened to hold the middle three fifths
+    of the rows. Counting distinct values finds the spread of a column that is mostly zeros, and passes over a code
+    such as -999 that is repeated.
+    """
+    ordered = np.sort(values)
+    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    if len(distinct) > 2:
+        held = max(2, len(distinct) - max(2, len(distinct) // 10))
+        start = int(np.argmin(distinct[held - 1 :] - distinct[: len(distinct) - held + 1]))
+        fifth = len(ordered) // 5
+        low, high = min(distinct[start], ordered[fifth]), max(distinct[start + held - 1], ordered[-1 - fifth])
+        if not is_constant(_between(distinct, low, high)):
+            reach = (WILD_DISTANCE if len(distinct) >= 10 else WILD_DISTANCE_AMONG_LEVELS) * (high - low)
+            distinct = _between(distinct, low - reach, high + reach)
+    return float(distinct[0]), float(distinct[-1])
+
+
+def is_constant(values: NDArray[np.float64]) -> bool:
+    """Whether the values differ only by rounding. A timestamp varies little too, but in many values or whole units."""
+    low, high = values.min(), values.max()
+    spread, size = high - low, max(abs(low), abs(high))
+    as_float32 = spread < 1 and spread <= 4 * np.finfo(np.float32).eps * size and len(np.unique(values)) < 10
+    return bool(spread <= 1e-13 * size or as_float32)
+
+
+def _between(ordered: NDArray[np.float64], low: float, high: float) -> NDArray[np.float64]:
+    return ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
+
+
+def _compressed(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.float64]:
+    """Unchanged from `low` to `high`. Beyond, values keep their order, so a shifted row still lies outside the rest."""
+    if low <= values.min(initial=low) and values.max(initial=high) <= high:
+        return values
+    inside, unit = values.clip(low, high), (high - low) / 20
+    return inside + np.sign(values - inside) * unit * np.log1p(np.log1p(np.abs(values - inside) / unit))
+
+
 def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np.float32]:
     """(rows, features). A text column comes as positions in its categories; -1, an unseen one, gives all zeros."""
     widths = [len(spec["categories"]) if "categories" in spec else 1 for spec in inputs]
@@ -41,7 +110,10 @@ def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np
         if "categories" in spec:
             x[:, start : start + width] = values[:, None] == np.arange(width)
         else:
-            x[:, start] = (values.astype(np.float64) ** spec["power"] - spec["shift"]) / spec["scale"]
+            numbers = np.asarray(values, np.float64) ** spec["power"]
+            if "linear" in spec:
+                numbers = _compressed(numbers, *spec["linear"])
+            x[:, start] = ((numbers - spec["shift"]) / spec["scale"]).clip(-LARGEST_INPUT, LARGEST_INPUT)
         start += width
     return x
 
@@ -59,5 +131,11 @@ def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float3
                     *(spec["column"], unseen.iloc[0], unseen.size),
                 )
             cells = positions.fillna(-1)
+        elif "linear" in spec and (far := cells[~cells.between(*spec["linear"])]).size:
+            log.warning(
+                "Column %r has values far outside those of the training rows, such as %g, in %d rows. Their "
+                "predictions may be further off than their intervals say.",
+                *(spec["column"], far.iloc[0], far.size),
+            )
         columns.append(cells.to_numpy(np.float64))
     return to_inputs(columns, encoding["inputs"])

@@ -8,6 +8,13 @@ from numpy.typing import NDArray
 
 from uqjobs.settings import Settings
 
+# How a table is split and scaled. A folder stores the table and this number, and its splits and inputs are computed
+# from them whenever they are needed. So every recipe stays as it is for good, and any change makes a new one.
+#   1: Every row is drawn on its own, and features are standardised as they are. The UCI papers do the same.
+#   2: Repeated rows stay together, validation and calibration follow a shift by group or time, and far-off feature
+#      values are compressed.
+RECIPE = 2
+
 
 class Sizes(NamedTuple):
     """The shape of one split. `features` counts the network's inputs, after encoding."""
@@ -28,6 +35,9 @@ class DataRef:
     sizes: tuple[Sizes, ...]  # one for each split
     drawn_per_seed: bool = False  # otherwise all seeds of a split share one problem
     table: str | None = None  # the digest that names the stored table, unless the data is drawn
+    recipe: int = 1  # see RECIPE
+    repeats: int = 0  # the rows that repeat an earlier one and are kept with it
+    overlap: tuple[int, ...] = ()  # for each split, the test rows that repeat a row of another part or share its group
 
 
 @dataclass(frozen=True)

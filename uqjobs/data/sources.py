@@ -1,5 +1,6 @@
 """Reading and checking a sweep's data on the submitting host, so that nothing about it can fail in a job."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_sizes
+from uqjobs.data.encoding import is_constant, usual_range
 from uqjobs.data.indices import read_roles
 from uqjobs.data.names import Chosen, choose_columns
 from uqjobs.data.parsed import Parsed
-from uqjobs.data.problem import DataRef, Sizes
+from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import (
     MAX_SPLITS,
     CubicSettings,
@@ -20,11 +22,21 @@ from uqjobs.data.settings import (
     TableSettings,
     UciSettings,
 )
-from uqjobs.data.splits import shiftable_features, shifted_share, split_rows
+from uqjobs.data.splits import (
+    Split,
+    count_overlap,
+    is_published,
+    kept_together,
+    shiftable_features,
+    shifted_share,
+    split_rows,
+)
 from uqjobs.data.uci import BENCHMARKS, read_uci
 from uqjobs.digests import digest_of, identifying
 from uqjobs.errors import InputError
 from uqjobs.paths import located
+
+log = logging.getLogger("uqjobs")
 
 DEFAULT_SPLITS = 5
 MAX_INPUT_CELLS = 500_000_000
@@ -50,17 +62,29 @@ class Sources:
         if key not in self._read:
             self._read[key] = _read(settings, self.base)
         parsed, chosen = self._read[key]
+        if parsed.digest not in self.tables and settings.standardize and settings.kind != "uci":
+            _name_wild_values(parsed, chosen, settings.name)
         self.tables[parsed.digest] = parsed
         if not settings.standardize:
             _check_fits_float32(parsed, chosen)
         splits = _split_count(parsed, settings)
-        sizes = tuple(_checked_sizes(parsed, settings, split) for split in range(splits))
+        recipe = 1 if is_published(settings) else RECIPE
+        sizes, overlap = [], []
+        for split in range(splits):
+            rows = split_rows(parsed, settings, split, recipe)
+            sizes.append(_checked_sizes(parsed, rows, split))
+            overlap.append(count_overlap(parsed, rows))
+        labels = None if chosen.groups else kept_together(parsed, settings, recipe)
+        repeats = 0 if labels is None else int((labels != np.arange(len(labels))).sum())
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
         resolved = settings.model_copy(update=chosen._asdict() | {"categorical": categorical, "splits": splits})
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
         shuffle = "standard" if settings.kind == "uci" else "own"
-        digest = digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings)])
-        return DataRef(resolved, digest, sizes, table=parsed.digest)
+        later = [recipe] if recipe > 1 else []
+        digest = digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings), *later])
+        return DataRef(
+            resolved, digest, tuple(sizes), table=parsed.digest, recipe=recipe, repeats=repeats, overlap=tuple(overlap)
+        )
 
 
 def _read(settings: RowSettings, base: Path) -> tuple[Parsed, Chosen]:
@@ -105,11 +129,11 @@ def _split_count(parsed: Parsed, settings: RowSettings) -> int:
     return BENCHMARKS[settings.dataset].splits if isinstance(settings, UciSettings) else DEFAULT_SPLITS
 
 
-def _checked_sizes(parsed: Parsed, settings: RowSettings, split: int) -> Sizes:
-    train, validation, calibration, test, _ = split_rows(parsed, settings, split)
+def _checked_sizes(parsed: Parsed, rows: Split, split: int) -> Sizes:
+    train, validation, calibration, test, _ = rows
     if not len(test):
         raise InputError(f"Split {split} has no test rows.")
-    if np.ptp(parsed.y[train]) == 0:
+    if is_constant(parsed.y[train]):
         raise InputError(f"The target is constant ({parsed.y[train[0]]:g}) in the training rows of split {split}.")
     features = sum(
         len(np.unique(values[train])) if categories else 1
@@ -121,6 +145,21 @@ def _checked_sizes(parsed: Parsed, settings: RowSettings, split: int) -> Sizes:
             f"{MAX_INPUT_CELLS:,} values. Leave out the text columns with the most categories."
         )
     return Sizes(features, len(train), len(validation), len(calibration), len(test))
+
+
+def _name_wild_values(parsed: Parsed, chosen: Chosen, dataset: str) -> None:
+    found = []
+    for name, values, categories in zip(chosen.features, parsed.x, parsed.categories, strict=True):
+        if categories is None:
+            low, high = usual_range(values)
+            if (wild := values[(values < low) | (values > high)]).size:
+                found.append(f"{name!r} ({wild.size:,} of {len(values):,} rows, such as {wild[0]:g})")
+    if found:
+        more = f" and {len(found) - 3} more columns" if len(found) > 3 else ""
+        log.warning(
+            "%s: some values lie far from the rest in %s%s. They are compressed, so that they do not set the scale.",
+            *(dataset, ", ".join(found[:3]), more),
+        )
 
 
 def _check_fits_float32(parsed: Parsed, chosen: Chosen) -> None:

@@ -1,4 +1,4 @@
-"""Which rows train, validate, calibrate and test. Targets play no part in it.
+"""Which rows train, validate, calibrate and test. No target's size plays a part in it.
 
 Random choices use `RandomState`, whose streams numpy keeps the same in every version.
 """
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.parsed import Parsed, Role
+from uqjobs.data.repeats import Labels, equal_rows, first_equal, repeated_rows
 from uqjobs.data.settings import DataSettings, RowSettings
 from uqjobs.errors import InputError
 
@@ -27,32 +28,181 @@ class Split(NamedTuple):
     ood: NDArray[np.bool_] | None = None  # for each test row
 
 
-def split_rows(parsed: Parsed, settings: RowSettings, split: int) -> Split:
+class Units(NamedTuple):
+    """Sets of rows that go to one part together, and the order in which they are held out."""
+
+    labels: Labels
+    turns: Labels
+    may_skip: bool = True
+
+
+def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -> Split:
+    """Calibration rows are taken last, so that asking for them changes neither validation nor test rows."""
     order = _shuffled(len(parsed.y), split, standard=settings.kind == "uci")
     if parsed.roles is not None:
         roles = parsed.roles[split][order]
-        fitted, test, shifted = (order[roles == role] for role in (Role.TRAIN, Role.TEST, Role.OOD))
+        rest, test, shifted = (order[roles == role] for role in (Role.TRAIN, Role.TEST, Role.OOD))
+        to_draw = 0
     else:
         is_shifted = _shifted(parsed, settings, split)[order]
         usual, shifted = order[~is_shifted], order[is_shifted]
-        cut = min(round((1 - settings.test) * len(usual)), len(usual) - (settings.test > 0))
-        fitted, test = usual[:cut], usual[cut:]
+        rest, test = _without_shifted_groups(parsed, settings, usual, shifted)
+        fitted = min(round((1 - settings.test) * len(usual)), len(usual) - (settings.test > 0))
+        to_draw = max(0, len(rest) - fitted)
+    validation_rows, calibration_rows = _held_out_counts(len(rest) - to_draw, settings)
+
+    labels = kept_together(parsed, settings, recipe)
+    units = None if labels is None else Units(labels, order[::-1])
+    if holds_out_like_the_shift(settings, recipe):
+        # Validation goes first, so that the unshifted test rows come from the groups or times that are trained on.
+        held_units: Units | None = _shift_units(parsed, settings, order, rest)
+        rest, validation = _take(rest, validation_rows, held_units)
+        rest, drawn = _take(rest, to_draw, units)
+    else:
+        held_units = units
+        rest, drawn = _take(rest, to_draw, units)
+        rest, validation = _take(rest, validation_rows, units)
+    train, calibration = _take(rest, calibration_rows, held_units)
+    if len(train) < 2:
+        raise _too_few_units(settings, recipe, split, len(train))
+    test = np.concatenate([test, drawn])
     ood = np.repeat([False, True], [len(test), len(shifted)]) if len(shifted) else None
-    return Split(*hold_out(fitted, settings), np.concatenate([test, shifted]), ood)
+    return Split(train, validation, calibration, np.concatenate([test, shifted]), ood)
 
 
 def hold_out(shuffled: Rows, settings: DataSettings) -> tuple[Rows, Rows, Rows]:
-    """Training, validation and calibration rows. Calibration takes from training, and leaves validation as it is."""
+    """Training, validation and calibration rows, where every row is on its own."""
+    validation_rows, calibration_rows = _held_out_counts(len(shuffled), settings)
+    rest, validation = _take(shuffled, validation_rows, None)
+    train, calibration = _take(rest, calibration_rows, None)
+    return train, validation, calibration
+
+
+def is_published(settings: RowSettings) -> bool:
+    """Whether the rows are split as in the papers on the UCI benchmarks."""
+    is_plain = settings.shift == "none" and not settings.indices and not settings.groups
+    return settings.kind == "uci" and is_plain and settings.test == RowSettings.model_fields["test"].default
+
+
+def holds_out_like_the_shift(settings: RowSettings, recipe: int) -> bool:
+    """Whether validation and calibration take whole groups of `by`, or its latest rows."""
+    return recipe > 1 and settings.shift in ("group", "time")
+
+
+def kept_together(parsed: Parsed, settings: RowSettings, recipe: int) -> Labels | None:
+    """Labels for the user's groups, or else for repeated rows. None if every row is on its own."""
+    if parsed.groups is not None:
+        return _first_rows(parsed, "groups")
+    return None if recipe == 1 else repeated_rows(parsed)
+
+
+def count_overlap(parsed: Parsed, rows: Split) -> int:
+    """The test rows that equal a row of another part, in features and target, or that share its group."""
+    fitted = np.concatenate([rows.train, rows.validation, rows.calibration])
+    overlaps = np.zeros(len(rows.test), bool)
+    for labels in (equal_rows(parsed)[1], parsed.groups):
+        if labels is not None:
+            overlaps |= _shares_label(labels, rows.test, fitted)
+    return int(overlaps.sum())
+
+
+def _held_out_counts(rows: int, settings: DataSettings) -> tuple[int, int]:
     validation, calibration = (
-        max(1, round(share * len(shuffled))) if share else 0 for share in (settings.validation, settings.calibration)
+        max(1, round(share * rows)) if share else 0 for share in (settings.validation, settings.calibration)
     )
-    train = len(shuffled) - validation - calibration
-    if train < 2:
+    if (train := rows - validation - calibration) < 2:
         raise InputError(
-            f"Of {len(shuffled)} rows that are not test rows, `validation` and `calibration` leave "
+            f"Of {rows} rows that are not test rows, `validation` and `calibration` leave "
             f"{max(train, 0)} to train on. At least 2 are needed."
         )
-    return shuffled[:train], shuffled[train + calibration :], shuffled[train : train + calibration]
+    return validation, calibration
+
+
+def _take(rows: Rows, count: int, units: Units | None) -> tuple[Rows, Rows]:
+    """The rows that are left, and about `count` that are taken in whole units. Without units, the last are taken."""
+    if units is None or not count or not len(rows):
+        cut = max(0, len(rows) - count)
+        return rows[:cut], rows[cut:]
+    labels = units.labels[rows]
+    size_of = np.bincount(labels, minlength=len(units.labels))
+    turns = units.turns[size_of[units.turns] > 0]
+    if units.may_skip:  # a unit that is most of the rows is needed for training
+        turns = turns[np.argsort(2 * size_of[turns] > len(rows), kind="stable")]
+    is_chosen = np.zeros(len(size_of), bool)
+    is_chosen[turns[_filling(size_of[turns], count, units.may_skip)]] = True
+    return rows[~is_chosen[labels]], rows[is_chosen[labels]]
+
+
+def _filling(sizes: NDArray[np.int64], count: int, may_skip: bool) -> NDArray[np.bool_]:
+    """The first units, at least one, whose sizes come nearest to `count`.
+
+    Splits of equal sizes train in one pack, so a small shortfall is made up exactly from later units. A large one
+    is not, as that would favour small units.
+    """
+    chosen = np.cumsum(sizes) <= count
+    lacking, following = count - sizes[chosen].sum(), int(chosen.sum())
+    if may_skip and lacking <= max(count / 10, 5):
+        while lacking and (fits := ~chosen & (sizes <= lacking)).any():
+            chosen[fitting := fits.argmax()] = True
+            lacking -= sizes[fitting]
+    elif following < len(sizes) and sizes[following] < 2 * lacking:
+        chosen[following] = True
+    chosen[0] |= not chosen.any()
+    return chosen
+
+
+@lru_cache(maxsize=2)
+def _first_rows(parsed: Parsed, column: str) -> Labels:
+    return first_equal(getattr(parsed, column))
+
+
+def _shift_units(parsed: Parsed, settings: RowSettings, order: Rows, rows: Rows) -> Units:
+    """Groups of `by` in random order, or its times from the latest back. Neither cuts one of the user's `groups`."""
+    assert parsed.ranks is not None
+    if settings.shift == "time":
+        times = parsed.ranks
+        if parsed.groups is not None:
+            latest = np.zeros(len(times), np.int64)
+            np.maximum.at(latest, parsed.groups, times)
+            times = latest[parsed.groups]
+        return Units(times, np.arange(len(times))[::-1], may_skip=False)
+    if parsed.groups is None:
+        return Units(_first_rows(parsed, "ranks"), order[::-1])
+    from scipy.sparse import coo_array, csgraph  # only this needs it
+
+    count = len(order)
+    links = coo_array((np.ones(len(rows)), (parsed.ranks[rows], count + parsed.groups[rows])), (2 * count, 2 * count))
+    return Units(first_equal(csgraph.connected_components(links, directed=False)[1][parsed.ranks]), order[::-1])
+
+
+def _without_shifted_groups(parsed: Parsed, settings: RowSettings, usual: Rows, shifted: Rows) -> tuple[Rows, Rows]:
+    """The unshifted rows that may be trained on, and those that are tested because their group has a shifted row."""
+    if parsed.groups is None:
+        return usual, usual[:0]
+    follows = _shares_label(parsed.groups, usual, shifted)
+    if follows.mean() > 0.5:
+        raise InputError(
+            f"{follows.sum():,} of the {len(usual):,} unshifted rows share a group of {settings.groups!r} with the "
+            f"rows that `shift: {settings.shift}` holds out, so they could not be trained on. Remove `groups` or "
+            "`shift`, or lower `shifted`."
+        )
+    return usual[~follows], usual[follows]
+
+
+def _shares_label(labels: Labels, rows: Rows, others: Rows) -> NDArray[np.bool_]:
+    is_taken = np.zeros(len(labels), bool)
+    is_taken[labels[others]] = True
+    return is_taken[labels[rows]]
+
+
+def _too_few_units(settings: RowSettings, recipe: int, split: int, train: int) -> InputError:
+    column = settings.by if holds_out_like_the_shift(settings, recipe) else settings.groups
+    units = f"rows with one value of {column!r}" if column else "repeated rows"
+    return InputError(
+        f"Test, validation and calibration rows leave {train} to train on in split {split}, as {units} stay "
+        "together and there are too few different ones. Use a finer column or more data, set `validation: 0`, or "
+        "give your own `indices`."
+    )
 
 
 @lru_cache(maxsize=1)  # every split asks, and the answer takes a sort of each feature

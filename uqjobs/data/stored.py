@@ -7,12 +7,13 @@ from zipfile import BadZipFile
 import numpy as np
 
 from uqjobs.data.cubic import cubic_plot_points, cubic_problem, draw_cubic
-from uqjobs.data.encoding import number_input, shift_and_scale, to_inputs
+from uqjobs.data.encoding import number_input, pulled_in, robust_input, shift_and_scale, to_inputs
 from uqjobs.data.parsed import Parsed
 from uqjobs.data.problem import DataRef, Part, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
 from uqjobs.data.splits import Rows, split_rows
 from uqjobs.errors import InputError
+from uqjobs.files import if_present
 
 
 def store(data_dir: Path, parsed: Parsed) -> None:
@@ -29,10 +30,15 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
         return cubic_problem(settings, draw_cubic(settings, seed))
     assert isinstance(settings, RowSettings) and settings.features
     parsed = _read_once(data_dir, data.table)
-    rows = split_rows(parsed, settings, split)
+    rows = split_rows(parsed, settings, split, data.recipe)
+    is_robust = settings.standardize and data.recipe > 1
     inputs, columns = [], []
     for name, values, categories in zip(settings.features, parsed.x, parsed.categories, strict=True):
-        if categories is None:
+        if categories is None and is_robust:
+            inputs.append(robust_input(name, known := values[rows.train]))
+            # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
+            columns.append(pulled_in(values, np.concatenate([rows.validation, rows.calibration]), known, inputs[-1]))
+        elif categories is None:
             inputs.append(number_input(name, values[rows.train], settings.standardize))
             columns.append(values)
         else:
@@ -68,7 +74,7 @@ def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> Pl
     if len(settings.features) > 1 or settings.categorical:
         return None
     parsed = _read_once(data_dir, data.table)
-    train, _, _, test, _ = split_rows(parsed, settings, split)
+    train, _, _, test, _ = split_rows(parsed, settings, split, data.recipe)
     x, y = parsed.x[0], parsed.y
     return PlotPoints(settings.features[0], settings.target, x[train], y[train], x[test], y[test], test, None)
 
@@ -80,9 +86,11 @@ def _path(data_dir: Path, digest: str) -> Path:
 def _read(data_dir: Path, digest: str) -> Parsed:
     path = _path(data_dir, digest)
     try:
-        return Parsed.read(path)
+        if parsed := if_present(Parsed.read, path):
+            return parsed
     except (OSError, ValueError, EOFError, BadZipFile) as error:  # the archive's checksums catch altered bytes
         raise InputError(f"The stored table {path} cannot be read ({error}). Run the sweep to restore it.") from error
+    raise InputError(f"The stored table {path} is missing. Run the sweep to restore it.")
 
 
 _read_once = lru_cache(maxsize=16)(_read)

@@ -11,7 +11,7 @@ from typing import Any, cast, get_args
 
 from uqjobs.engine.checkpoints import sweep_up
 from uqjobs.errors import InputError, suggest
-from uqjobs.files import atomically
+from uqjobs.files import atomically, if_present
 from uqjobs.launch.local import LocalTraining, checkpoint_seconds, usable_cpus
 from uqjobs.launch.messages import DeviceChoice, Order
 from uqjobs.launch.outcome import Outcome, Plan
@@ -25,11 +25,13 @@ from uqjobs.launch.status import tally
 from uqjobs.launch.turn import Launcher, take_turn
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.failures import Failure
-from uqjobs.store.folder import Folder
+from uqjobs.store.folder import Folder, unique_name
 from uqjobs.store.upkeep import check_ours, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.load import LoadedSweep, load_sweep
-from uqjobs.sweep.manifest import write_manifest
+from uqjobs.sweep.manifest import sweep_from_json, write_manifest
 from uqjobs.sweep.packs import Device, group_runs
+from uqjobs.sweep.replacing import runs_left_out
+from uqjobs.sweep.runs import Sweep
 
 log = logging.getLogger("uqjobs")
 
@@ -74,6 +76,12 @@ def run(
     if dry_run:
         jobs, stored = find_jobs(folder), read_stored(folder)
         stored.warn_of_damage()
+        if leaving := _describe_leaving(if_present(Path.read_bytes, folder.manifest), loaded.sweep, jobs, stored):
+            log.warning(
+                "%s would leave the report of %s. To keep both, give this one another `name` or --out.",
+                leaving,
+                directory,
+            )
         order = order_missing(jobs, stored)
         plan = Request(order, profile).preview() if profile else _preview_here(order)
         return Outcome(directory, tally(folder, runs, stored, jobs), plan=plan)
@@ -81,8 +89,7 @@ def run(
     mark_ours(folder)
     trained = submitted = 0
     failures: list[Failure] = []
-    with take_turn(folder) as launcher, _adopting(folder, loaded):
-        jobs, stored = find_settled_jobs(folder), _read_and_mend(folder)
+    with take_turn(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):
         order = order_missing(jobs, stored)
         if order.run_ids and profile:
             if jobs.unknown:
@@ -101,9 +108,9 @@ def run(
     disk_full = any(failure.cause == "disk full" for failure in failures)
     under_way = outcome.status.running or outcome.status.queued
     if report and (outcome.status.ok or outcome.status.diverged) and not under_way and not disk_full:
-        from uqjobs.analysis.report import report as build_report
+        from uqjobs.analysis.report import report_after
 
-        return replace(outcome, report=build_report(directory))
+        return replace(outcome, report=report_after(folder, loaded.sweep))
     return outcome
 
 
@@ -121,18 +128,40 @@ def _choose_profile(cluster: str | Path | Mapping[str, Any] | None, dry_run: boo
 
 
 @contextmanager
-def _adopting(folder: Folder, loaded: LoadedSweep) -> Iterator[None]:
-    """Make this the folder's current sweep, unless it turns out to be bad input."""
-    previous = folder.manifest.read_bytes() if folder.manifest.exists() else None
+def _adopting(folder: Folder, loaded: LoadedSweep) -> Iterator[tuple[Jobs, Stored]]:
+    """Make this the folder's current sweep, unless it turns out to be bad input. Yields what the folder holds."""
+    previous, copy = if_present(Path.read_bytes, folder.manifest), folder.replaced / f"{unique_name()}.json"
+    jobs, stored = find_settled_jobs(folder), _read_and_mend(folder)
+    if previous and (leaving := _describe_leaving(previous, loaded.sweep, jobs, stored)):
+        _write(copy, previous)
+        log.warning(
+            "%s leave the report of %s, as this sweep replaces it. Their results stay stored: run that sweep again, "
+            "or copy %s over %s, to get them back. To keep both, give one another `name` or --out.",
+            *(leaving, folder.root, copy.relative_to(folder.root), folder.manifest.name),
+        )
     loaded.save_inputs(folder)
     write_manifest(folder, loaded.sweep)
     try:
-        yield
+        yield jobs, stored
     except InputError:
         if previous:
-            with atomically(folder.manifest) as temporary:
-                temporary.write_bytes(previous)
+            _write(folder.manifest, previous)
+            copy.unlink(missing_ok=True)
         raise
+
+
+def _describe_leaving(manifest: bytes | None, sweep: Sweep, jobs: Jobs, stored: Stored) -> str:
+    """The finished or queued runs of the manifest's sweep that `sweep` lacks, in words. Empty if there are none."""
+    left_out, claims = runs_left_out(sweep_from_json(manifest), sweep) if manifest else {}, jobs.claims()
+    leaving = [run for run_id, run in left_out.items() if run_id in stored.winners or run_id in claims]
+    names = list(dict.fromkeys(f"{run.setting.label} on {run.setting.dataset}" for run in leaving))
+    shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+    return f"{len(leaving):,} of the earlier sweep's runs ({shown})" if leaving else ""
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomically(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def _read_and_mend(folder: Folder) -> Stored:

@@ -1,17 +1,19 @@
 """The expanded sweep as JSON. Reading it needs neither the sweep file, the data nor the user's code."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from uqjobs.data.problem import DataRef, Sizes
+from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
 from uqjobs.errors import InputError
-from uqjobs.files import atomically
+from uqjobs.files import atomically, if_present
 from uqjobs.store.folder import Folder
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.training import BUILT_IN_METHODS, MlpSettings, OwnMethodSettings, OwnModelSettings, TrainSettings
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 _SECTIONS = ("data", "model", "train", "method")
 
 
@@ -22,11 +24,11 @@ def write_manifest(folder: Folder, sweep: Sweep) -> None:
 
 def read_manifest(folder: Folder) -> Sweep:
     try:
-        return sweep_from_json(folder.manifest.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{folder.root} is not a results folder: it has no {folder.manifest.name}.") from None
+        if not folder.root.is_file() and (text := if_present(Path.read_bytes, folder.manifest)) is not None:
+            return sweep_from_json(text)
     except (InputError, OSError) as error:
         raise InputError(f"{folder.manifest}: {error}") from error
+    raise InputError(f"{folder.root} is not a results folder: it has no {folder.manifest.name}.")
 
 
 def sweep_to_json(sweep: Sweep) -> str:
@@ -92,6 +94,10 @@ def _data_to_json(data: DataRef) -> dict[str, Any]:
 
 
 def _data_from_json(data: dict[str, Any]) -> DataRef:
+    """Format 1 has no `recipe`, `repeats` or `overlap`. Their defaults describe it."""
     settings = DATA_KINDS[data["settings"]["kind"]](**data["settings"])
     sizes = tuple(Sizes(*each) for each in data["sizes"])
-    return DataRef(settings, data["digest"], sizes, data["drawn_per_seed"], data["table"])
+    reference = replace(DataRef(**data), settings=settings, sizes=sizes, overlap=tuple(data.get("overlap", ())))
+    if reference.recipe > RECIPE:
+        raise InputError("Its data was split and scaled by a newer uqjobs. Upgrade uqjobs.")
+    return reference

@@ -1,0 +1,63 @@
+"""The methods text says how the rows were really split."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from uqjobs.analysis import analyse
+from uqjobs.analysis.protocol import methods_paragraphs
+from uqjobs.analysis.verdict import dataset_verdict
+
+
+@pytest.fixture
+def doubled(results, table, tmp_path):
+    """Makes a results folder for the table joined to itself."""
+    path = tmp_path / "doubled.csv"
+    pd.concat([pd.read_csv(table["path"]).assign(site=np.arange(100) // 4)] * 2).to_csv(path, index=False)
+    entry = table | {"path": str(path), "features": ["heat", "flow"], "splits": 1}
+    return lambda **more: results(data=entry | more, methods=["single"])
+
+
+def text_of(folder):
+    return methods_paragraphs(analyse(folder))[0]
+
+
+def as_format_1(folder):
+    manifest = json.loads((folder / "sweep.json").read_text())
+    for key in ("recipe", "repeats", "overlap"):
+        del manifest["data"][0][key]
+    (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 1}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ({}, "Repeated rows (100, apart from the first of each) stayed together"),
+        ({"groups": "site"}, "Rows with one value of site stayed together"),
+        ({"shift": "group", "by": "site"}, "calibration are whole groups in site too"),
+        ({"shift": "time", "by": "site"}, "calibration are the latest of the others by site"),
+    ],
+)
+def test_what_was_kept_together_is_said(doubled, entry, said):
+    text = text_of(doubled(**entry))
+    assert said in text and "compressed" in text and "outside the test set" not in text
+
+
+def test_the_overlap_of_given_splits_is_counted(doubled, tmp_path):
+    np.savetxt(tmp_path / "test.txt", [0, 1, 2, 102])
+    findings = analyse(doubled(indices={"test": str(tmp_path / "test.txt")}))
+    assert "2 of the test rows (50.0% in all) repeat a row" in methods_paragraphs(findings)[0]
+    assert "50% of the test rows overlap" in " ".join(dataset_verdict(findings, findings.contests[0]).cautions)
+
+
+def test_an_earlier_recipe_is_described_as_it_was_and_paired_only_on_the_same_rows(doubled, results, table):
+    entry = {"shift": "group", "by": "site"}
+    old = as_format_1(doubled(**entry))
+    text = text_of(old)
+    assert "drawn at random, regardless of site" in text and "compressed" not in text and "together" not in text
+    assert len(analyse([old, doubled(**entry)]).contests) == 2
+    plain = [as_format_1(results(data=table, methods=["single"])), results(data=table, methods=["dropout"])]
+    assert len(analyse(plain).contests) == 1
