@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import uqjobs
 from tests.engine.harness import small, table, train
+from uqjobs.cli import app
+from uqjobs.inference import ADDED
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +59,43 @@ def test_text_stays_text_and_only_earlier_predictions_are_replaced(folder, tmp_p
     assert out.read_text() == "a,b\n1,2\n"
 
 
+def test_other_columns_pass_through_as_they_are(folder, tmp_path):
+    lines = [
+        "id,a,b,site,version,long,code,count,truth,region",
+        "00123,0.5,1,north,1.10,12345678901234567890123,12E3,7,-2.5,NA",
+        "00124,0.25,2,south,1.1,12345678901234567890124,13E4,,3.5,EU",
+    ]
+    (tmp_path / "new.csv").write_text("\n".join(lines))
+    found = uqjobs.predict(folder, tmp_path / "new.csv", out=tmp_path / "out.csv")
+    assert [line.rsplit(",", len(ADDED))[0] for line in (tmp_path / "out.csv").read_text().splitlines()] == lines
+    assert found.loc[0, ["id", "code", "count", "truth", "region"]].tolist() == ["00123", "12E3", 7, -2.5, "NA"]
+    uqjobs.predict(folder, tmp_path / "new.csv", out=tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), found)
+
+
+def test_reading_settings_are_options_and_keywords(folder, tmp_path):
+    new, out = tmp_path / "new.csv", tmp_path / "out.csv"
+    new.write_bytes("a;b;site;town\nsee below\n1,250;2;north;Orléans\n".encode("cp1252"))
+    command = ["predict", str(folder), str(new), "--out", str(out)]
+    for option in (["--encoding", "cp1252"], ["--decimal", '","'], ["--skip-rows", "2"]):
+        message = str(CliRunner().invoke(app, command).exception)
+        assert " ".join(option).removesuffix(" cp1252") in message
+        command += [option[0], option[1].strip('"')]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    expected = uqjobs.predict(folder, pd.DataFrame({"a": [1.25], "b": [2], "site": ["north"], "town": ["Orléans"]}))
+    pd.testing.assert_frame_equal(pd.read_csv(out), expected, check_dtype=False)
+    found = uqjobs.predict(folder, new, encoding="cp1252", decimal=",", skip_rows=[2])
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
         ({"a": [1.0], "site": ["north"]}, {}, "'b'"),
         ({"a": [1.0], "b": [1.0], "site": ["north"], "mean": [0]}, {}, "already has a column 'mean'"),
         ({}, {"method": "dropot"}, "Did you mean 'dropout'"),
+        ({"a": [1.0, None], "b": [1.0, None], "site": ["north", None]}, {}, "Row 2 has no values"),
+        ({}, {"encodng": "cp1252"}, "Did you mean 'encoding'"),
         ({}, {"out": "out.docx"}, r"\.csv or \.parquet"),
     ],
 )

@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import re
 import signal
 import sys
 from pathlib import Path
@@ -103,10 +104,45 @@ def predict(
     dataset: Annotated[str | None, typer.Option(metavar="NAME", help="Use a model of this data set.")] = None,
     split: Annotated[int | None, typer.Option(metavar="N", help="Use a model of this split.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Use a model of this seed.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16.")] = None,
+    delimiter: Annotated[str | None, typer.Option(metavar="CHAR", help="What separates the cells.")] = None,
+    decimal: Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark.")] = None,
+    thousands: Annotated[str | None, typer.Option(metavar="CHAR", help="The mark between thousands.")] = None,
+    header_row: Annotated[int | None, typer.Option(metavar="N", help="The header's row, from 1.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="The names, if there is no header.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
+    skip_rows: Annotated[str | None, typer.Option(metavar="N,M", help="Rows that are not data, from 1.")] = None,
+    missing_values: Annotated[str | None, typer.Option(metavar="A,B", help="Codes for a missing value.")] = None,
+    row_names: Annotated[bool | None, typer.Option("--row-names", help="Rows start with an unnamed label.")] = None,
+    short_rows: Annotated[bool | None, typer.Option("--short-rows", help="Rows may omit their last cells.")] = None,
 ) -> None:
-    """Apply a saved model to a new table."""
-    predictions = uqjobs.predict(directory, table, out=out, method=method, dataset=dataset, split=split, seed=seed)
+    """Apply a saved model to a new table. It is read as the training table was, where that fits."""
+    lists = {"columns": columns, "skip_rows": skip_rows, "missing_values": missing_values}
+    reading = {key: value and value.split(",") for key, value in lists.items()} | {
+        "encoding": encoding,
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "thousands": thousands,
+        "header_row": header_row,
+        "sheet": sheet,
+        "row_names": row_names,
+        "short_rows": short_rows,
+    }
+    given = {key: value for key, value in reading.items() if value is not None}
+    try:
+        predictions = uqjobs.predict(
+            directory, table, out=out, method=method, dataset=dataset, split=split, seed=seed, **given
+        )
+    except InputError as error:
+        # Messages name a setting as a sweep file has it, such as `skip_rows: [2]`.
+        setting = rf"`({'|'.join(reading)})(?:: (?:\[(.*?)\]|(.*?)))?`"
+        raise InputError(re.sub(setting, _as_option, str(error))) from error
     print(f"Wrote {len(predictions):,} predictions to {out}.")
+
+
+def _as_option(setting: re.Match[str]) -> str:
+    value = setting[2] or setting[3]
+    return f"--{setting[1].replace('_', '-')}" + (f" {value}" if value and value != "true" else "")
 
 
 def _conditions(pairs: list[str]) -> dict[str, str]:

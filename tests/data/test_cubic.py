@@ -5,8 +5,8 @@ import pytest
 
 from uqjobs.data.cubic import Draw, cubic_problem
 from uqjobs.data.encoding import encode
+from uqjobs.data.new_rows import read_new_rows
 from uqjobs.data.settings import CubicSettings
-from uqjobs.data.tables import read_new_table
 
 
 def test_a_supplied_draw_gives_the_reference_problem():
@@ -47,7 +47,6 @@ def test_a_new_table_needs_only_x(load):
     data = load(kind="cubic", powers=[1, 3])
     problem = data.problem()
     Path("new.csv").write_text("X\n-6\n6.0\n")
-    np.testing.assert_array_equal(
-        encode(read_new_table("new.csv", data.settings), problem.encoding), problem.test.x[[0, -1]]
-    )
+    rows = read_new_rows("new.csv", data.settings, problem.encoding)
+    np.testing.assert_array_equal(encode(rows.features, problem.encoding), problem.test.x[[0, -1]])
     np.testing.assert_allclose([problem.train.x.mean(axis=0), problem.train.x.std(axis=0)], [[0, 0], [1, 1]], atol=1e-5)

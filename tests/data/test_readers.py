@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from uqjobs.data import readers
+from uqjobs.data import sheet
 from uqjobs.errors import InputError
 
 
@@ -43,6 +43,15 @@ TEXTS = {
     "grouped with points": lambda f: csv(grouped(f, ".,"), sep=";"),
     "grouped with spaces": lambda f: csv(grouped(f, "\xa0,"), sep=";"),
     "typographic minus": lambda f: csv(f).replace("-", "−"),
+    "long comments": lambda f: "# power is in MW\n" * 250 + csv(f),
+    "long preamble": lambda f: "Channel,on\n" * 250 + csv(f),
+    "units": lambda f: csv(f).replace("\n", "\ndegC,hPa,1/h,,-,MW\n", 1),
+    "two exports": lambda f: csv(f[:20]) + csv(f[20:]),
+    "two exports with marks and titles": lambda f: f"\ufeffDay 1\n{csv(f[:50])}\ufeffDay 2\n{csv(f[50:])}",
+    "two of pandas' exports": lambda f: f[:20].to_csv() + f[20:].to_csv(),
+    "R's write.table": lambda f: f.rename(index=str).to_csv(sep=" ", quoting=2, index_label=False),
+    "R's write.csv with row names": lambda f: f.rename(index="car {}".format).to_csv(quoting=2),
+    "a closing note": lambda f: csv(f) + "\nExported by the plant\n",
     "decomposed accents": lambda f: csv(f).replace("ü", "u\u0308"),
 }
 
@@ -78,6 +87,10 @@ def test_values_are_read_exactly(load, plant):
         (lambda f: csv(f).encode("cp1252"), "set `encoding`", {"encoding": "cp1252"}),
         (lambda f: csv(f, sep="\t").encode("utf-16"), "set `encoding`", {"encoding": "utf-16"}),
         (lambda f: csv(f, header=False).encode(), "no column 'power'", {"columns": ["a", "b", "c", "d", "e", "power"]}),
+        (lambda f: f.to_csv(sep="\t", index_label=False).encode(), "`row_names: true`", {"row_names": True}),
+        (lambda f: csv(f).replace("\n", "\nu,u,u,u,u,u\n", 1).encode(), r"`skip_rows: \[2\]`", {"skip_rows": 2}),
+        (lambda f: (csv(f) + "a,b,c,d,e,f,g\n").encode(), "Row 62 has more.*`skip_rows`", {"skip_rows": [62]}),
+        (lambda f: (csv(f[:3], header=False) + csv(f)).encode(), "Row 1 looks like data", {"header_row": 4}),
     ],
 )
 def test_a_setting_settles_what_the_file_cannot(load, plant, save, message, settled_by):
@@ -97,6 +110,63 @@ def test_a_mark_that_could_group_digits_is_not_guessed_at(load, mark):
     np.testing.assert_array_equal(wholes.y, wholes.rows * 1000 + 1250)
 
 
+@pytest.mark.parametrize("delimiter", ";\t")
+@pytest.mark.parametrize("mark", ",.")
+def test_a_mark_far_down_a_column_is_not_guessed_at(load, delimiter, mark):
+    def save(last):
+        rows = [f"{row % 3}{delimiter}{row:,}".replace(",", mark) for row in range(700, 1100)]
+        Path("t.csv").write_text("\n".join([f"a{delimiter}power", *rows, f"{last}{delimiter}850"]))
+
+    save(last=1)
+    with pytest.raises(InputError, match=f"'1{mark}000' could be"):
+        load("t.csv")
+    save(last="0,5" if mark == "." else "0.5")  # the last row shows the decimal mark
+    test = load("t.csv", test=0.5).problem().test
+    np.testing.assert_array_equal(test.y, np.r_[700:1100, 850][test.rows])
+
+
+def test_a_text_column_is_text_in_every_piece_of_a_large_file(load):
+    """pandas reads so wide a file in pieces of 1,024 rows, and the first holds only what looks like numbers."""
+    zones = ["01"] * 1100 + ["A", "B"] * 600
+    lines = [f"{zone},{row % 7}{',0' * 600}" for row, zone in enumerate(zones)]
+    Path("t.csv").write_text("\n".join([f"zone,power{''.join(f',c{at}' for at in range(600))}", *lines]))
+    assert load("t.csv", features=["zone"]).problem().encoding["inputs"][0]["categories"] == ["01", "A", "B"]
+
+
+def test_each_row_that_is_not_data_is_accounted_for(load, plant, caplog):
+    caplog.set_level("INFO", "uqjobs")
+    Path("t.csv").write_text(f"Plant\n{csv(plant[:5])}\n# restarted\n{csv(plant[5:])}")
+    load("t.csv")
+    assert "60 rows are data. These are not: 1 (above the header), 8 (empty), 9 (comment), 10 (repeated" in caplog.text
+
+
+def test_a_note_of_several_lines_is_one_cell_but_stray_quotes_are_refused(load, plant):
+    noted = plant.assign(note=["cleaned, oiled,\nchecked, twice, by 2 of us"] + ["ok"] * 59)
+    assert load(noted, ignore="note").digest == load(plant).digest
+    for stray in (1, 2):
+        Path("t.csv").write_text(csv(plant.assign(note="ok")).replace(",ok", ',"ok', stray))
+        with pytest.raises(InputError, match="Row 2 opens a quote"):
+            load("t.csv", ignore="note")
+
+
+def test_a_row_that_lacks_a_cell_does_not_slip(load, plant):
+    numbers = plant[["temp", "power", "pressure"]].astype(object)
+    numbers.loc[5, "pressure"] = None
+    expected = load(numbers, ignore="pressure").digest
+    Path("t.csv").write_text(csv(numbers).replace(",\n", "\n"))
+    with pytest.raises(InputError, match="Row 7 has 2 values for 3 columns"):
+        load("t.csv", ignore="pressure")
+    assert load("t.csv", ignore="pressure", short_rows=True).digest == expected
+
+
+def test_a_workbook_is_laid_out_as_text_is(load, plant):
+    plant = plant.round(10)
+    head = [["Plant"], list(plant), ["degC", "hPa", "1/h", None, None, "MW"]]
+    rows = [*[["Notes"]] * 250, *head, *plant[:20].to_numpy(), *head, *plant[20:].to_numpy(), [], ["From the plant"]]
+    pd.DataFrame(dict(enumerate(row)) for row in rows).to_excel("t.xlsx", header=False, index=False)
+    assert load("t.xlsx").digest == load(plant).digest
+
+
 def test_the_sheet_must_be_named_where_several_fit(load, plant):
     with pd.ExcelWriter("t.xlsx") as book:
         plant.to_excel(book, sheet_name="2023")
@@ -114,7 +184,10 @@ def test_the_sheet_must_be_named_where_several_fit(load, plant):
         ("t.csv", b"1,2\n3,4\n", "no header"),
         ("t.csv", b"a,power\n1,2\n3,4,5\n6,7\n", "Row 3 has more values than the 2"),
         ("t.csv", b"a,,power\n1,x,2\n", "Row 2 has a value .'x'. in a column with no name"),
-        ("t.csv", b"a,power\n" + b"1,2\n" * 300 + b"1,2,3\n", "line 302"),
+        ("t.csv", b"a,power\n" + b"1,2\n" * 300 + b"1,2,3\n", "Row 302 has more values"),
+        ("t.csv", b"a,power\n1,2\n3,4\npower,a\n5,6\n", "Row 4 is a second header"),
+        ("t.csv", b"a,power\n1,2\n3,4\na,b,power\n5,6,7\n", "Row 4 is a second header|Row 2 looks like data"),
+        ("t.csv", b"Plant\n" * 9 + b"a,b,powr\n" + b"1,2,3\n" * 20, "Did you mean 'powr'"),
         ("t.csv", b"a,power,power\n1,2,3\n", "2 columns are called 'power'"),
         ("t.csv", b"a,a,power\n1,2,3\n", "'a' occurs twice"),
         ("t.csv", b"a;power\n1,5;2,5\n2.5;3,5\n", "Row 3 of column 'a' .'2.5'.* `decimal`"),
@@ -128,7 +201,7 @@ def test_the_sheet_must_be_named_where_several_fit(load, plant):
 )
 def test_an_unusable_file_is_named_with_the_cause(load, name, content, message):
     Path(name).write_bytes(content)
-    with pytest.raises(InputError, match=rf"^data \({name}\): .*{message}"):
+    with pytest.raises(InputError, match=rf"^data \({name}\): .*({message})"):
         load(name)
 
 
@@ -139,6 +212,6 @@ def test_a_missing_file_offers_its_neighbour(load):
 
 
 def test_a_table_past_the_limit_is_refused_not_cut(load, plant, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_ROWS", 59)
+    monkeypatch.setattr(sheet, "MAX_ROWS", 59)
     with pytest.raises(InputError, match="past the limit of 59 rows"):
         load(plant)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from uqjobs.data.encoding import encode
-from uqjobs.data.tables import read_new_table
+from uqjobs.data.new_rows import read_new_rows
 from uqjobs.errors import InputError
 
 ROWS = np.arange(60)
@@ -47,6 +47,10 @@ def test_one_bad_cell_is_named(load, plant, column, value, message):
         ("share", [f"{row % 3}%" for row in ROWS], "not a plain number"),
         ("price", [f"${row % 3}.50" for row in ROWS], "not a plain number"),
         ("mass", [f"{row % 3} kg" for row in ROWS], "not a plain number"),
+        ("area", [f"{row % 9} m2" for row in ROWS], "Remove 'm2'"),
+        ("mass", [f"{row} {('grams', 'kilograms')[row % 2]}" for row in ROWS % 24], "Remove 'grams'"),
+        ("price", [f"R$ {row % 4}" for row in ROWS], "not a plain number"),
+        ("height", [f"{row % 2 + 5} ft {row % 11} in" for row in ROWS], "not a plain number"),
         ("lead", [f"0.{row}" if row % 4 == 0 else "ND" for row in ROWS], "not a plain number"),
         ("day", 20240101 + ROWS % 3 * 100, "looks like a date"),
         ("notes", [None] * 60, "has no value"),
@@ -56,6 +60,27 @@ def test_a_doubtful_column_is_neither_encoded_nor_dropped_unasked(load, plant, n
     with pytest.raises(InputError, match=f"'{name}'.*{message}.*`ignore`"):
         load(plant.assign(**{name: values}))
     assert load(plant.assign(**{name: values}), ignore=name).digest == load(plant).digest
+
+
+@pytest.mark.parametrize(
+    "categories",
+    [
+        ["1Fam", "2fmCon", "Duplex"],
+        ["1.5Fin", "1Story", "2.5Fin", "2Story"],
+        ["1st", "2nd", "4th", "5th", "6th"],
+        ["18-24", "25-34", "35-44", "45+"],
+        ["36 months", "60 months"],
+        ["Average", "Good", "Total loss"],
+    ],
+)
+def test_categories_may_look_like_numbers_or_summaries(load, plant, categories):
+    inputs = load(plant.assign(site=np.resize(categories, 60))).problem().encoding["inputs"]
+    assert inputs[3]["categories"] == categories
+
+
+def test_one_number_is_one_category(load, plant):
+    joined = plant.assign(gear=np.r_[np.resize(["3", "4"], 30), np.resize(["3.0", "4.0"], 30)])
+    assert load(joined, categorical="gear").digest == load(plant.assign(gear=ROWS % 2 + 3), categorical="gear").digest
 
 
 def test_typed_dates_and_nested_values_are_refused(load, plant):
@@ -88,6 +113,68 @@ def test_a_totals_row_is_refused(load, plant):
     numbers = plant.select_dtypes("number")
     with pytest.raises(InputError, match="Row 62 is the total"):
         load(pd.concat([numbers, numbers.sum().to_frame().T]))
+
+
+def test_subtotals_are_refused_unless_skipped_or_allowed(load, plant):
+    plant = plant.drop(columns="on").sort_values("site")
+    parts = [
+        pd.concat([rows, rows.select_dtypes("number").mean().round(2).to_frame().T.assign(site=f"{site} average")])
+        for site, rows in plant.groupby("site")
+    ]
+    ends = np.cumsum([len(part) for part in parts]) + 1
+    with pytest.raises(InputError, match=f"Row {ends[0]} is labelled 'Zürich average'"):
+        load(pd.concat(parts))
+    assert load(pd.concat(parts), skip_rows=ends.tolist()).digest == load(plant).digest
+    assert sum(load(pd.concat(parts), allow="summary_rows").sizes[0][1:]) == 63
+
+
+@pytest.mark.parametrize(("code", "count"), [(-999, 4), (9999, 1), (-999.9, 20), (0, 2), (40_000, 1), (9.97e20, 3)])
+def test_a_far_target_is_refused_unless_declared_or_allowed(load, plant, code, count):
+    plant = plant.drop(columns="on").assign(power=400 + plant.temp / 4)
+    coded = plant.assign(power=plant.power.mask(count > ROWS, code))
+    with pytest.raises(InputError, match=r"Row 2 of column 'power' .* is far from .*`missing_values"):
+        load(coded)
+    with pytest.raises(InputError, match=r"Row 2 of column 'power' .* has no value"):
+        load(coded, missing_values=code)
+    assert load(coded, missing_values=code, missing="drop").digest == load(plant[count:]).digest
+    assert sum(load(coded, allow="far_targets").sizes[0][1:]) == 60
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random: random.lognormal(0, 2, 1000),
+        lambda random: random.pareto(1.5, 1000),
+        lambda random: random.standard_t(2, 1000),
+        lambda random: random.normal(500, 200, 1000).clip(0, 999).round(),
+        lambda random: random.normal(400, 5, 1000) * (random.random(1000) < 0.7),
+        lambda random: random.lognormal(7, 1, 1000) * (random.random(1000) < 0.1),
+        lambda random: random.poisson(1, 1000),
+    ],
+    ids=["log-normal", "Pareto", "Student's t", "capped", "on or off", "mostly zero", "counts"],
+)
+def test_heavy_tails_caps_and_zeros_are_ordinary_targets(load, draw):
+    for random in map(np.random.default_rng, range(5)):
+        assert sum(load(pd.DataFrame({"a": random.random(1000), "power": draw(random)})).sizes[0][1:]) == 1000
+
+
+def test_what_is_only_suspect_gets_a_notice(load, plant, caplog):
+    load(with_cell(with_cell(plant, "power", 1300), "temp", -999, row=4))
+    assert "Row 5 of column 'power' ('1300') is far from the other targets" in caplog.text
+    assert "Row 6 of column 'temp' ('-999') looks like a missing value's code" in caplog.text
+
+
+def test_codes_may_be_declared_for_one_column_and_in_words(load, plant):
+    plant = with_cell(plant, "count", 0, row=9)
+    coded = with_cell(with_cell(plant, "pressure", "0.0"), "site", "Unknown", row=8)
+    declared = load(coded, missing="drop", missing_values={"Pressure": 0, "site": ["unknown"]})
+    assert declared.digest == load(plant.drop([3, 8])).digest
+
+
+def test_a_target_with_two_values_is_refused_unless_allowed(load, plant):
+    with pytest.raises(InputError, match=r"only two values, 0 and 1\. That is classification"):
+        load(plant, target="on")
+    assert set(load(plant, target="on", allow=["two_valued_target"]).problem().train.y) == {0, 1}
 
 
 @pytest.mark.parametrize(
@@ -145,14 +232,48 @@ def test_a_new_table_is_encoded_as_the_training_table_was(load, plant, caplog):
     new = plant.iloc[problem.test.rows, ::-1].drop(columns="power").rename(columns=str.upper).assign(note="x")
     new.to_csv("new.csv")
     for source in ("new.csv", new):
-        frame = read_new_table(source, data.settings)
+        frame, table, _ = read_new_rows(source, data.settings, problem.encoding)
         np.testing.assert_array_equal(encode(frame, problem.encoding), problem.test.x)
-        assert "note" in frame
+        assert "note" in table
     assert not encode(frame.assign(site="east"), problem.encoding)[:, 3:6].any()
     assert "'east'" in caplog.text
     new.drop(columns="TEMP").to_csv("new.csv")
     with pytest.raises(InputError, match=r"new\.csv: There is no column 'temp'"):
-        read_new_table("new.csv", data.settings)
+        read_new_rows("new.csv", data.settings, problem.encoding)
+
+
+def test_a_new_table_may_spell_a_category_another_way(load, plant):
+    def read(data, *zones):
+        Path("new.csv").write_text("zone;note\n" + "".join(f"{zone};x\n" for zone in zones))
+        return read_new_rows("new.csv", data.settings, data.problem().encoding).features["zone"].tolist()
+
+    long = "1234567890123456789"
+    data = load(plant.assign(zone=np.tile(["007", "2.5", "east", long], 15)), features="zone", categorical="zone")
+    assert read(data, "7", "7.0", "2,50", "East", "8", long[:-1] + "0") == [
+        *["007"] * 2,
+        "2.5",
+        "east",
+        "8",
+        long[:-1] + "0",
+    ]
+    data = load(plant.assign(zone=np.tile(["01", "1"], 30)), features="zone", categorical="zone")
+    assert read(data, "01", "1") == ["01", "1"]
+    with pytest.raises(InputError, match="could be '01' or '1'"):
+        read(data, "1.0")
+
+
+def test_a_new_table_inherits_only_the_settings_that_fit(load, plant):
+    Path("t.csv").write_bytes(("\n" + plant.to_csv(index=False) + "note\n").encode("cp1252"))
+    data = load("t.csv", encoding="cp1252", columns=list(plant), header_row=2, skip_rows=63, missing_values=-999)
+    encoding = data.problem().encoding
+    longer = pd.concat([plant, plant])
+    for options in ({"header": False}, {"encoding": "cp1252"}, {"columns": list(plant)[::-1]}):
+        text = longer.to_csv(index=False, **options | {"encoding": None})
+        Path("new.csv").write_bytes(("\n" * ("encoding" in options) + text).encode(options.get("encoding", "utf-8")))
+        features = read_new_rows("new.csv", data.settings, encoding).features
+        assert features["site"].tolist() == longer.site.tolist()
+    with pytest.raises(InputError, match=r"Row 4 of column 'temp' \('-999'\) has no value"):
+        read_new_rows(with_cell(plant, "temp", -999), data.settings, encoding)
 
 
 def test_plot_points_exist_for_one_number_feature(load, plant):

@@ -71,4 +71,4 @@ def table(root, rows=400, *, scale=1.0, seed=0, name="table.csv", edit=None):
     if edit:
         edit(frame)
     frame.to_csv(root / name, index=False)
-    return {"kind": "table", "path": str(root / name), "target": "y", "splits": 1}
+    return {"kind": "table", "path": str(root / name), "target": "y", "splits": 1, "allow": "far_targets"}

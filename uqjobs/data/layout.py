@@ -1,121 +1,243 @@
-"""Where the table is among the first rows of a file, and how its numbers are written."""
+"""Which rows of a file are data: its header, and the titles, units, comments and repeated headers around the data.
 
-import csv
-import io
+Rows are numbered from 1, as a spreadsheet shows them. A row that could be data is never passed over.
+"""
+
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from itertools import islice
-from statistics import mode
+from statistics import median_low
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from uqjobs.data.names import folded, tidy
 from uqjobs.data.settings import Dialect
+from uqjobs.data.spelling import ANY_NUMBER, MISSING, as_text, distinct_texts, is_typed, matching
 from uqjobs.errors import InputError
 
-type Top = list[list[str]]
+TOP_ROWS = 200  # where the header usually is
+FURTHEST_HEADER = 10_000
+COMMENT = r"^#(?:[\s#]|$)"
 
-TOP_ROWS = 200
+_ROWS_COMPARED = 20
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
+_DIGIT_FIRST = re.compile(r"\s*[-+−]?[.,]?\d")
+_UNIT = re.compile(r"1/|[^-+−<>~#.\d]")
 
-_DELIMITERS = ("\t", ";", ",", "|", " ")
-_DECIMAL = re.compile(r"[-+−]?(?:[1-9]\d{0,2}(?P<thousands>[.,' ])(?:\d{3}\1)*\d{3}|\d*)(?P<decimal>[.,])\d+([eE].*)?")
-_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}(?P<thousands>[.,' ])(?:\d{3}\1)*\d{3}")
-
-
-class Marks(NamedTuple):
-    decimal: str = "."
-    thousands: str | None = None
+type Skipped = dict[int, str]  # what each row that is not data is
 
 
-def find_delimiter(sample: str, dialect: Dialect, expected: set[str]) -> str:
-    """The one that makes rows as wide as a header that holds the `expected` names.
+class Row(list[str]):
+    """The cells of a row near the top of a file."""
 
-    General sniffers go by the rows alone, so decimal commas and runs of spaces mislead them.
-    """
+    line = ""  # as a text file has it
 
-    def fit(delimiter: str) -> tuple[int, int]:
-        rows = split_top(sample, delimiter)
-        if not any(map(_filled, rows)):
-            return -1, 0
-        header, start = find_header(rows, dialect, expected)
-        body = [row for row in rows[start:] if _filled(row)]
-        as_wide = sum(_filled(header) <= len(row) and _filled(row) <= len(header) for row in body)
-        return len(header) > 1 and as_wide > len(body) / 2, count_named(header, expected)
+    @cached_property
+    def is_comment(self) -> bool:
+        return bool(re.match(COMMENT, self.line))
 
-    return dialect.delimiter or max(_DELIMITERS, key=fit)
+    @cached_property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self)
 
+    @property
+    def numbers(self) -> int:
+        return sum(map(_is_number, self))
 
-def split_top(sample: str, delimiter: str) -> Top:
-    lines = (line.removeprefix("# ") for line in io.StringIO(sample))  # numpy saves its header as a comment
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    try:
-        return list(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), TOP_ROWS))
-    except csv.Error:  # under the wrong delimiter, a wide row is one field that is too long
-        return []
+    @property
+    def words(self) -> int:
+        return sum(any(map(str.isalpha, cell)) and cell.strip()[0] not in "+-.0123456789" for cell in self)
 
 
-def find_header(rows: Top, dialect: Dialect, expected: set[str]) -> tuple[Sequence[str], int]:
-    """The column names, and how many rows come before the data."""
-    if not any(map(_filled, rows)):
-        raise InputError("The file has no table: it is empty, or not made of rows.")
+class Header(NamedTuple):
+    names: list[str]  # "" for a column that has none
+    written: Sequence[str]  # the header as the file has it
+    above: Sequence[Row] = ()  # the file's rows up to the header, which is the last
+    units: Sequence[Row] = ()
+
+    @property
+    def start(self) -> int:
+        """How many rows come before the data."""
+        return len(self.above) + len(self.units)
+
+    def skipped(self) -> Skipped:
+        titles = {number: "above the header" for number, row in enumerate(self.above[:-1], 1) if row.filled}
+        return titles | dict.fromkeys(range(len(self.above) + 1, self.start + 1), "units")
+
+
+def column_names(header: Sequence[object]) -> list[str]:
+    return ["" if _UNNAMED.fullmatch(name := tidy(str(cell))) else name for cell in header]
+
+
+def count_named(row: Sequence[str], expected: Collection[str]) -> int:
+    return len({*map(folded, row)}.intersection(expected))
+
+
+def rows_below(rows: Sequence[Row], start: int) -> list[Row]:
+    """The next few rows that could be data."""
+    following = (rows[index] for index in range(start, len(rows)))
+    return list(islice((row for row in following if row.filled and not row.is_comment), _ROWS_COMPARED))
+
+
+def heads(header: Row, below: Sequence[Row]) -> bool:
+    """Whether most rows are as wide as the header. It may lack one name: pandas and R give their index none."""
+    filled = header.filled
+    return sum(filled <= len(row) and row.filled <= filled + 1 for row in below) > len(below) / 2
+
+
+def locate_header(rows: Sequence[Row], dialect: Dialect, expected: Collection[str]) -> tuple[Row, int]:
+    """The row that holds the `expected` names, or else looks most like a header, and how many rows end with it."""
     if dialect.header_row and dialect.header_row > len(rows):
-        raise InputError(f"`header_row` is {dialect.header_row}, but must be within the first {len(rows)} rows.")
+        raise InputError(f"`header_row` is {dialect.header_row}, but must be within the first {len(rows):,} rows.")
     if dialect.columns:
-        return dialect.columns, dialect.header_row or 0
+        comments = next((index for index, row in enumerate(rows) if row.filled and not row.is_comment), 0)
+        return Row(dialect.columns), dialect.header_row or comments
     if dialect.header_row:
         return rows[dialect.header_row - 1], dialect.header_row
-    widths = sorted(filter(None, map(_filled, rows)))
-    usual = widths[len(widths) // 2]
+    named = [count_named(row, expected) for row in rows]
+    most = max(named)
 
     def likeness(index: int) -> tuple[int, ...]:
-        named = count_named(rows[index], expected)
-        # Of two rows that hold the names, the first is a title.
-        return named, named > 0 and _filled(rows[index]) <= usual, _words(rows[index]), index if named else -index
+        row, following = rows[index], next((row for row in islice(rows, index + 1, None) if row.filled), Row())
+        is_plain = not row.is_comment and not row.numbers
+        # A title may hold the names too, but has fewer words, or no data straight below it.
+        return heads(row, rows_below(rows, index + 1)), is_plain, row.words, following.numbers > 0
 
-    # A title has fewer cells than the rows below it. A header may lack one: pandas gives its index no name.
-    index = max((index for index, row in enumerate(rows) if _filled(row) >= max(usual - 1, 1)), key=likeness)
+    holding = [at for at, row in enumerate(rows) if named[at] == most and row.filled]
+    if not most:  # a misspelt name: the message should offer those of the header, not the words of a title
+        usual = median_low(rows[at].filled for at in holding)
+        holding = [at for at in holding if rows[at].filled >= usual - 1]
+    # numpy's header is a comment, but one of the last before the data.
+    near_data = [at for at in holding if not all(row.is_comment for row in rows[at : at + 3])] or holding
+    index = max(near_data[: _ROWS_COMPARED if most else 5], key=likeness)
     return rows[index], index + 1
 
 
-def find_marks(rows: Top, dialect: Dialect, delimiter: str | None = None) -> Marks:
-    """`1.234,5` and `0,25` settle what the marks mean. `1,234` alone does not, and is refused."""
-    if dialect.thousands in (",", "."):
-        return Marks("." if dialect.thousands == "," else ",", dialect.thousands)
-    decimals, groupings, doubtful = [], [], []
-    for cell in (tidy(cell) for row in rows for cell in row):
-        grouped, fractional = _GROUPED.fullmatch(cell), _DECIMAL.fullmatch(cell)
-        if grouped and fractional and not fractional["thousands"]:
-            doubtful.append((cell, grouped["thousands"]))
-        elif grouped:
-            groupings.append(grouped["thousands"])
-        elif fractional and fractional["decimal"] != fractional["thousands"]:
-            decimals.append(fractional["decimal"])
-            groupings.extend(filter(None, [fractional["thousands"]]))
-    thousands = dialect.thousands or _commonest(groupings)
-    decimal = dialect.decimal or _commonest(decimals)
-    if decimal is None and thousands in (",", "."):
-        decimal = "." if thousands == "," else ","
-    for cell, mark in () if decimal else doubtful:
-        # A point beside semicolons is in doubt too, as those come from countries that group digits with it.
-        if mark == "," or delimiter == ";":
+def find_header(rows: Sequence[Row], dialect: Dialect, expected: Collection[str]) -> Header:
+    if not any(row.filled for row in rows):
+        raise InputError("The file has no table: it is empty, or not made of rows.")
+    header, end = locate_header(rows, dialect, expected)
+    start = end
+    while end and start < len(rows) and _holds_units(rows[start], rows_below(rows, start + 1)):
+        start += 1
+    below = rows_below(rows, start)
+    if not dialect.header_row and count_named(header, expected):
+        _check_no_data_above(rows[: max(end - 1, 0)], below, end)
+    names = column_names(header)
+    if not dialect.columns and (dialect.row_names or _has_row_names(header, below)):
+        names.insert(0, "")
+    return Header(names, rows[end - 1] if dialect.header_row else header, rows[:end], rows[end:start])
+
+
+def other_rows(cells: pd.DataFrame, header: Header) -> Skipped:
+    """The comments, closing notes and repeated headers among `cells`, whose columns are known by position."""
+    numbered = {at for at, name in enumerate(header.names) if _is_number(name)}
+    has_number = np.zeros(len(cells), bool)
+    for at in set(cells) - numbered:
+        if is_typed(cells[at]):
+            has_number |= cells[at].notna().to_numpy()
+    skipped: Skipped = {}
+    if cells.empty or has_number.all():
+        return skipped
+    wordy = cells[~has_number]
+    for number, *row in wordy[matching(wordy[0], COMMENT)].itertuples():
+        if not Row(map(as_text, row)).numbers:
+            skipped[number] = "comment"
+    for number in reversed(cells.index if len(header.names) > 1 else ()):
+        if number in skipped or not (row := _row(cells, number)).filled:
+            continue
+        if row.filled > 1 or Row(row[0].split()).words < 2:
+            break
+        skipped[number] = "closing note"
+    for number in _repeated_headers(wordy, header):
+        # Each of several joined exports may have the title and the units that the first has.
+        skipped[number] = "repeated header"
+        titles = enumerate(header.above[:-1], number - len(header.above[:-1]))
+        for place, original in (*titles, *enumerate(header.units, number + 1)):
+            if place in cells.index and original.filled and _is_like(_row(cells, place), original):
+                skipped[place] = "repeated header"
+    return skipped
+
+
+def _repeated_headers(cells: pd.DataFrame, header: Header) -> list[int]:
+    names = _nonempty(header.written)
+    holds_name = np.zeros(len(cells), bool)
+    for at in [at for at in cells if not is_typed(cells[at])][:2]:
+        holds_name |= cells[at].isin([text for text in distinct_texts(cells[at]) if folded(text) in names]).to_numpy()
+    repeats = []
+    for number in cells.index[holds_name]:
+        found = _nonempty(_row(cells, number))
+        if found == names:
+            repeats.append(number)
+        elif count_named(found, names) > max(len(found) / 2, 1):
             raise InputError(
-                f"The value {cell!r} could be {cell.replace(',', '.')} or {cell.replace(mark, '')}. "
-                f'Set `decimal: "{mark}"` for the first or `thousands: "{mark}"` for the second.'
+                f"Row {number} is a second header, with other columns or another order ({', '.join(found[:8])}). "
+                "Give all parts of the file the same columns."
             )
-    return Marks(decimal or ".", None if thousands == (decimal or ".") else thousands)
+    return repeats
 
 
-def count_named(row: Sequence[str], expected: set[str]) -> int:
-    return len(expected.intersection(map(folded, row)))
+def _check_no_data_above(above: Sequence[Row], below: Sequence[Row], header_row: int) -> None:
+    if not below:
+        return
+    numbers, words = median_low(row.numbers for row in below), max(row.words for row in below)
+    like_data = {
+        number: row.numbers
+        for number, row in enumerate(above, 1)
+        if not row.is_comment and row.numbers >= max(0.6 * numbers, 1) and row.words <= words
+    }
+    if sum(like_data.values()) > 1:
+        raise InputError(
+            f"Row {min(like_data)} looks like data, but stands above the header in row {header_row}. Put one header "
+            f"at the top, or set `header_row: {header_row}` to leave out all rows above it."
+        )
 
 
-def _commonest(marks: list[str]) -> str | None:
-    return mode(marks) if marks else None
+def _holds_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has words where the rows below have numbers. One word alone, such as `ND`, could be data."""
+    texts = {
+        tidy(cell)
+        for at, cell in enumerate(row)
+        if folded(cell) not in MISSING
+        and sum(bool(_DIGIT_FIRST.match(other[at])) for other in below if at < len(other)) > len(below) / 2
+    }
+    is_plain = len(texts) > 1 or any(text[0] in "[(" for text in texts)
+    is_above_numbers = not row.is_comment and any(other.numbers for other in below)
+    return is_plain and is_above_numbers and all(_UNIT.match(text.lstrip("[(")) for text in texts)
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+def _has_row_names(header: Row, below: Sequence[Row]) -> bool:
+    """R's write.table quotes the header, and a name before each row that the header has no cell for."""
+    named = {
+        row[0]
+        for row in below
+        if row.line.startswith('"') and len(row) == len(header) + 1 and row.line.count('"') < 2 * len(row)
+    }
+    is_longer = any(row[-1] for row in below if len(row) > len(header))  # not just a delimiter at each line's end
+    return header.line.startswith('"') and is_longer and len(named) > len(below) / 2
 
 
-def _words(row: Sequence[str]) -> int:
-    return sum(any(map(str.isalpha, cell)) and cell.strip()[0] not in "+-.0123456789" for cell in row)
+def _is_like(row: Row, original: Row) -> bool:
+    if original.is_comment:
+        return bool(re.match(COMMENT, row[0]))
+    return (row.filled, row.numbers) == (original.filled, original.numbers) and _letters(row) == _letters(original)
+
+
+def _letters(row: Row) -> str:
+    """Titles of joined exports differ in their dates and numbers."""
+    return "".join(filter(str.isalpha, "".join(row)))
+
+
+def _row(cells: pd.DataFrame, number: int) -> Row:
+    return Row(map(as_text, cells.loc[number]))
+
+
+def _nonempty(header: Sequence[str]) -> list[str]:
+    return [name.casefold() for name in column_names(header) if name]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(ANY_NUMBER.fullmatch(tidy(cell)))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from uqjobs import own_code
-from uqjobs.data.readers import Sheet, sheet_of
 from uqjobs.data.settings import LoaderSettings
+from uqjobs.data.sheet import Sheet, sheet_of
 from uqjobs.errors import InputError, suggest
 
 

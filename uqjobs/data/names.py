@@ -18,7 +18,8 @@ class Chosen(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    # Each of several joined exports may start with a byte-order mark.
+    return " ".join(unicodedata.normalize("NFC", text.lstrip("\ufeff")).split())
 
 
 def folded(name: str) -> str:

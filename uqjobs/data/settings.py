@@ -12,7 +12,7 @@ MAX_ROWS = 10_000_000
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 def _increasing(ends: tuple[float, float]) -> tuple[float, float]:
@@ -32,6 +32,8 @@ def _known_encoding(name: str) -> str:
 Share = Annotated[float, Field(ge=0, lt=1)]
 PositiveShare = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+MissingValues = Names | dict[str, Names]  # for all columns, or for each that is named
+Oddity = Literal["two_valued_target", "far_targets", "summary_rows"]
 Range = Annotated[tuple[float, float], AfterValidator(_increasing)]
 Rows = Annotated[int, Field(ge=2, le=MAX_ROWS)]
 Power = Annotated[int, Field(ge=1, le=10)]
@@ -113,6 +115,8 @@ class FrameSettings(RowSettings):
     """Rows that come from the user, and so may be untidy."""
 
     missing: Literal["error", "drop"] = "error"
+    missing_values: MissingValues = ()  # codes such as -999
+    allow: Annotated[tuple[Oddity, ...], BeforeValidator(_listed)] = ()  # what would be refused, but is meant
     date_format: str = "ISO8601"
 
 
@@ -126,12 +130,23 @@ class Dialect(Settings):
     header_row: PositiveInt | None = None
     columns: Names | None = None  # for a file with no header
     sheet: str | None = None
+    skip_rows: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = ()  # rows that are not data, from 1
+    row_names: bool = False  # each row starts with a label that the header has no cell for
+    short_rows: bool = False  # rows may leave out their last cells
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
         if self.decimal and self.decimal == self.thousands:
             raise ValueError("`decimal` and `thousands` must differ")
         return self
+
+
+class Reading(Dialect):
+    """How a table to predict for is written."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    missing_values: MissingValues = ()
 
 
 class TableSettings(FrameSettings, Dialect):

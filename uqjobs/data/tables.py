@@ -1,90 +1,91 @@
-"""From the user's table to parsed data, for a sweep or for predictions."""
+"""From the user's table to the parsed data of a sweep."""
 
 import logging
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from uqjobs.data.columns import Column
-from uqjobs.data.names import Chosen, choose_columns, find_column
+from uqjobs.data.columns import Column, missing_codes
+from uqjobs.data.names import Chosen, choose_columns, folded
 from uqjobs.data.parsed import Parsed
-from uqjobs.data.readers import Sheet, read_sheet, sheet_of
-from uqjobs.data.settings import Dialect, FrameSettings, RowSettings, TableSettings
+from uqjobs.data.readers import read_sheet
+from uqjobs.data.settings import FrameSettings, TableSettings
+from uqjobs.data.sheet import Request, Sheet
+from uqjobs.data.summaries import find_summary
+from uqjobs.data.targets import check_target, missing_code
 from uqjobs.errors import InputError
-from uqjobs.settings import Settings
 
 log = logging.getLogger("uqjobs")
 
 
 def read_table(path: Path, settings: TableSettings) -> Sheet:
-    grouping = (settings.groups, settings.by if settings.shift == "group" else None)
-    as_text = [*settings.categorical, *filter(None, grouping)]
-    return read_sheet(path, settings, [settings.target, *(settings.features or ())], as_text)
+    def fold(*names: str | None) -> set[str]:
+        return {folded(name) for name in names if name}
+
+    expected, ignored = fold(settings.target, *settings.features or ()), fold(*settings.ignore)
+    needed = expected | fold(settings.by, settings.groups)
+    as_text = fold(*settings.categorical, settings.groups, settings.by if settings.shift == "group" else None)
+
+    def is_used(name: str) -> bool:
+        return folded(name) in needed or (settings.features is None and folded(name) not in {"", *ignored})
+
+    return read_sheet(path, settings, Request(expected, is_used, lambda name: folded(name) in as_text))
 
 
 def parse_sheet(sheet: Sheet, settings: FrameSettings) -> tuple[Parsed, Chosen, NDArray[np.bool_]]:
     """The data, the columns that it came from, and which of the sheet's rows it kept."""
-    chosen = choose_columns(settings, [name for name in sheet.cells.columns if name])
-    if settings.features is None and "" in sheet.cells.columns:
-        unnamed = sheet.cells.loc[:, sheet.cells.columns == ""].iloc[:, 0].dropna()
-        raise InputError(
-            f"Row {unnamed.index[0]} has a value ({str(unnamed.iloc[0])[:40]!r}) in a column with no name. "
-            "Name that column, or list the `features`."
-        )
-    kept = _complete_rows(sheet, chosen, settings)
-    rows = None if kept.all() else kept
-    y = Column(sheet, chosen.target, rows).numbers(": the target must be a number")
-    if len(y) > 5 and abs(y[-1]) > np.abs(y[:-1]).max() and np.isclose(y[-1], y[:-1].sum(), rtol=1e-4, atol=0):
-        raise InputError(f"Row {sheet.cells.index[kept][-1]} is the total of the rows above it. Remove it.")
+    names = [name for name in sheet.cells.columns if name]
+    chosen = choose_columns(settings, names)
+    if settings.features is None:
+        _check_all_named(sheet)
+    sheet.log_skipped(settings.name)
+    used = (chosen.target, *chosen.features, *filter(None, (chosen.by, chosen.groups)))
+    codes = missing_codes(settings.missing_values, names)
+    columns = {name: Column(sheet, name) for name in used}
+    kept = _complete_rows(columns, codes, chosen, settings)
+    if not kept.all():
+        sheet = sheet._replace(cells=sheet.cells[kept])
+        columns = {name: Column(sheet, name) for name in used}
+    y = columns[chosen.target].numbers(": the target must be a number")
+    ranks = _ranks(columns[chosen.by], settings) if chosen.by else None
+    groups = columns[chosen.groups].categories()[0] if chosen.groups else None
     x = np.empty((len(chosen.features), len(y)))
     categories: list[list[str] | None] = []
     for position, name in enumerate(chosen.features):
-        x[position], labels = _feature(Column(sheet, name, rows), chosen, is_listed=settings.features is not None)
+        x[position], labels = _feature(columns.pop(name), chosen, settings)
         categories.append(labels)
-    ranks = _ranks(Column(sheet, chosen.by, rows), settings) if chosen.by else None
-    groups = Column(sheet, chosen.groups, rows).categories()[0] if chosen.groups else None
+    numbers = [values for values, labels in zip(x, categories, strict=True) if labels is None]
+    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers)):
+        skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
+        raise InputError(
+            f"Row {sheet.cells.index[summary[0]]} {summary[1]}. Remove all such rows{skip}. "
+            "If it is data, set `allow: [summary_rows]`."
+        )
+    check_target(columns[chosen.target], y, settings)
     return Parsed(x, y, categories, ranks, groups=groups), chosen, kept
 
 
-def read_new_table(path: str | Path | pd.DataFrame, data_settings: Settings) -> pd.DataFrame:
-    """A table to predict for: all its columns, with the features checked and named as they were in training."""
-    features: tuple[str, ...] = ("x",)  # that of the cubic problem
-    categorical: tuple[str, ...] = ()
-    if isinstance(data_settings, RowSettings) and data_settings.features:
-        features, categorical = data_settings.features, data_settings.categorical
-    if isinstance(path, pd.DataFrame):
-        return _with_features(sheet_of(path), features, categorical)
-    # It is most likely written as the training table was, but need not be.
-    dialects = [data_settings, Dialect()] if isinstance(data_settings, Dialect) else [Dialect()]
-    for dialect in dialects:
-        try:
-            return _with_features(read_sheet(Path(path), dialect, features, categorical), features, categorical)
-        except InputError as error:
-            fault = error
-    raise InputError(f"{path}: {fault}") from fault
+def _check_all_named(sheet: Sheet) -> None:
+    for at, name in enumerate(sheet.cells.columns):
+        if not name and at >= sheet.labels:
+            unnamed = sheet.cells.iloc[:, at].dropna()
+            raise InputError(
+                f"Row {unnamed.index[0]} has a value ({str(unnamed.iloc[0])[:40]!r}) in a column with no name. "
+                "Name that column, or list the `features`."
+            )
 
 
-def _with_features(sheet: Sheet, features: tuple[str, ...], categorical: tuple[str, ...]) -> pd.DataFrame:
-    names = [name for name in sheet.cells.columns if name]
-    found = {find_column(feature, names, "features"): feature for feature in features}
-    frame = sheet.cells.drop(columns="", errors="ignore")
-    for name, feature in found.items():
-        column = Column(sheet, name)
-        column.check_complete(feature in categorical, "Fill it in or remove the row.")
-        frame[name] = column.texts() if feature in categorical else column.numbers()
-    return frame.rename(columns=found).reset_index(drop=True).infer_objects()
-
-
-def _complete_rows(sheet: Sheet, chosen: Chosen, settings: FrameSettings) -> NDArray[np.bool_]:
-    kept = np.ones(len(sheet.cells), bool)
-    for name in (chosen.target, *chosen.features, *filter(None, (chosen.by, chosen.groups))):
-        column, as_text = Column(sheet, name), name in chosen.categorical
-        if settings.missing == "error":
-            column.check_complete(as_text, "Fill it in, `ignore` the column, or set `missing: drop` to drop such rows.")
-        else:
-            kept &= ~column.missing(as_text)
+def _complete_rows(
+    columns: dict[str, Column], codes: dict[str, tuple[str, ...]], chosen: Chosen, settings: FrameSettings
+) -> NDArray[np.bool_]:
+    kept = np.ones(len(columns[chosen.target].cells), bool)
+    for name, column in columns.items():
+        missing = column.missing(name in chosen.categorical, codes[name])
+        if settings.missing == "error" and missing.any():
+            remedy = "Fill it in, `ignore` the column, or set `missing: drop` to drop such rows."
+            raise column.fault(missing, "has no value", remedy, may_be_no_data=True)
+        kept &= ~missing
     if not kept.any():
         raise InputError("Every row has a missing value. Leave out the emptiest columns with `ignore`.")
     if not kept.all():
@@ -92,15 +93,18 @@ def _complete_rows(sheet: Sheet, chosen: Chosen, settings: FrameSettings) -> NDA
     return kept
 
 
-def _feature(column: Column, chosen: Chosen, is_listed: bool) -> tuple[NDArray, list[str] | None]:
+def _feature(column: Column, chosen: Chosen, settings: FrameSettings) -> tuple[NDArray, list[str] | None]:
     is_declared = column.name in chosen.categorical
     if is_declared or not column.is_number():
         positions, categories = column.categories()
         column.check_categories(categories, is_declared)
         return positions, categories
     values = column.numbers(", or list the column in `categorical` or `ignore`")
-    if not is_listed and column.name != chosen.by:
+    if settings.features is None and column.name != chosen.by:
         column.check_is_measurement(values, is_only_feature=len(chosen.features) == 1)
+    if (code := missing_code(values)) is not None:
+        remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
+        log.warning("%s: %s", settings.name, column.fault(values == code, "looks like a missing value's code", remedy))
     return values, None
 
 
