@@ -81,7 +81,7 @@ def test_test_inputs_and_targets_change_no_other_part(load, copies, edit):
     table = copied(measurements(100), copies)
     before = load(table, calibration=0.15, splits=1).problem()
     table.loc[before.test.rows] = edit(table.loc[before.test.rows])
-    after = load(table, calibration=0.15, splits=1).problem()
+    after = load(table, calibration=0.15, splits=1, allow="far_targets").problem()
     np.testing.assert_equal(asdict(replace(after, test=before.test)), asdict(before))
 
 

@@ -139,9 +139,10 @@ class Column:
 
     def fault(self, wrong: NDArray[np.bool_], what: str, remedy: str, may_be_no_data: bool = False) -> InputError:
         first, others = int(wrong.argmax()), int(wrong.sum()) - 1
-        text = as_text(self.cells.iloc[first])
+        cell = self.cells.iloc[first]
+        text = f"{cell:.15g}" if isinstance(cell, float) and not np.isnan(cell) else as_text(cell)
         shown = f" ({text[:40]!r})" if text else ""
-        more = f", as in {others:,} more row{'s' * (others > 1)}" if others else ""
+        more = f"; the same is true of {others:,} more row{'s' * (others > 1)}" if others else ""
         if may_be_no_data and others < 3 and self.source != "frame":
             remedy += f" If the row is not data, set `skip_rows: [{self.cells.index[first]}]`."
         return InputError(f"Row {self.cells.index[first]} of column {self.name!r}{shown} {what}{more}. {remedy}")

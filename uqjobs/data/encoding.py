@@ -119,7 +119,7 @@ def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np
 
 
 def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float32]:
-    """The network's inputs for a table that `read_new_table` gave."""
+    """The network's inputs for the features that `read_new_rows` gave."""
     columns = []
     for spec in encoding["inputs"]:
         cells = frame[spec["column"]]
