@@ -6,6 +6,7 @@
 #   uqjobs run cubic --cluster slurm/devcluster.yaml --wait
 #   slurm/devcluster.sh down /tmp/cluster
 #
+# It uses the Slurm that is installed; inside with-24.11.sh that is 24.11.
 # It needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. It reads and writes nothing of the
 # system's own Slurm. There are two nodes, each with 8 CPUs and 2 GPUs that exist only for the scheduler, and three
 # partitions: cpu, gpu, and low, whose jobs the other two preempt.
@@ -113,6 +114,11 @@ END
     # Slurm wants a device file for each GPU. These are two more names for the null device.
     for gpu in "$home"/state/gpu{0,1}; do [[ -e $gpu ]] || mknod "$gpu" c 1 3; done
     echo "Name=gpu File=$home/state/gpu[0-1]" >"$home/gres.conf"
+
+    # Slurm would ask systemd for control groups even though nothing uses them. From 24.05 it can be told not to.
+    if [[ $(sinfo --version) =~ ([0-9]+)\. ]] && ((BASH_REMATCH[1] >= 24)); then
+        echo CgroupPlugin=disabled >"$home/cgroup.conf"
+    fi
 }
 
 start_accounting() {
@@ -162,6 +168,7 @@ up() {
         ! port_in_use $port || fail "port $port is in use; choose others with PORT"
     done
     install --directory --mode=755 "$home" "$home"/{daemons,log,state}
+    cd "$home"
     trap down EXIT
 
     head -c 256 /dev/urandom | install --mode=600 /dev/stdin "$home/munge.key"

@@ -41,8 +41,9 @@ def test_a_node_that_cannot_run_this_python_is_named(slurm, tmp_path, monkeypatc
 
 def test_a_node_that_cannot_see_the_folder_is_named(slurm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(SlurmError, match="cannot see this folder"):  # the path leads elsewhere in the job
-        run_one_job(Profile(extra={"chdir": "/"}), Path("/proc/self/cwd/local"), os.getpid)
+    # On a node this path leads through a file. Newer Slurm would create a missing folder, and fail a minute later.
+    with pytest.raises(SlurmError, match="cannot see this folder"):
+        run_one_job(Profile(), Path("/proc/self/cwd/slurm.conf"), os.getpid)
 
 
 @pytest.mark.parametrize(("profile", "reason"), [({"partition": "nope"}, "invalid partition"), ({"gpus": 9}, "node")])
