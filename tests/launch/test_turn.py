@@ -1,6 +1,8 @@
+import errno
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +21,18 @@ def test_a_launcher_on_another_host_is_alive_while_its_heart_beats(tmp_path):
     folder = Folder(tmp_path)
     folder.launcher.write_text(Launcher(host="elsewhere", pid=2**22 + 1).model_dump_json())
     assert live_launcher(folder).host == "elsewhere"
+
+
+def test_a_launcher_is_seen_through_a_stale_handle_and_a_file_servers_slow_clock(tmp_path, monkeypatch):
+    def stale_once(_path):
+        monkeypatch.undo()
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    folder = Folder(tmp_path)
+    folder.launcher.write_text(Launcher(heartbeat=time.time()).model_dump_json())
+    os.utime(folder.launcher, (0, time.time() - 3600))
+    monkeypatch.setattr(Path, "read_bytes", stale_once)
+    assert live_launcher(folder).pid == os.getpid()
 
 
 @pytest.mark.parametrize("fate", ["died here", "fell silent", "died before writing"])

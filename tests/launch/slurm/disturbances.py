@@ -1,10 +1,23 @@
 """Things that happen to a Slurm task. Each submits what `out` lacks, disturbs it, and checks what `status` says."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import uqjobs
 from tests.launch.harness import checkpoints, eventually
+
+LATER = {"extra": {"begin": "now+1hour"}}  # for jobs that are only to be looked at
+
+
+def manual_method(directory):
+    """Writes the manual's example of a user's own method, and gives its sweep file."""
+    page = (Path(__file__).parents[3] / "docs" / "extending.md").read_text()
+    code, sweep = re.search(r"```python\n(# mine\.py\n.*?)```.*?```yaml\n(.*?)```", page, re.DOTALL).groups()
+    (directory / "mine.py").write_text(code)
+    (directory / "sweep.yaml").write_text(sweep)
+    return directory / "sweep.yaml"
 
 
 def submit(sweep, out, **profile):
@@ -16,6 +29,16 @@ def submit(sweep, out, **profile):
 
 def log_of(job, out):
     return "".join(path.read_text() for path in out.glob(f"jobs/*/{job}_0_log.out"))
+
+
+def process_of(job, out):
+    """Without control groups Slurm lists no processes, so the task says which it is."""
+    return int(re.findall(r"The task is process (\d+)", log_of(job, out))[-1])
+
+
+def restarts(slurm, *options):
+    rows = slurm("squeue", "--noheader", "--array", "--Format=JobArrayID,RestartCnt", *options).splitlines()
+    return {job: int(count) for job, count in map(str.split, rows)}
 
 
 def start_training(sweep, out, **profile):
@@ -52,8 +75,7 @@ def scancel(slurm, sweep, out):
 
 def sigkill(slurm, sweep, out):
     job = start_training(sweep, out)
-    # Without control groups Slurm lists no processes, so the task says which it is.
-    os.kill(int(log_of(job, out).split("The task is process ")[1].split()[0]), signal.SIGKILL)
+    os.kill(process_of(job, out), signal.SIGKILL)
     assert_failed(slurm, out, "killed")
 
 

@@ -11,12 +11,12 @@ import pytest
 import uqjobs
 from tests.launch.harness import COMMAND, RUNS, SWEEP, assert_same_results, command, eventually, launched, write_yaml
 from tests.launch.slurm import disturbances
+from tests.launch.slurm.disturbances import LATER, manual_method
 from uqjobs.launch.slurm.profile import load_profile
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("launch")]
 
 ROOT = Path(__file__).parents[3]
-LATER = {"extra": {"begin": "now+1hour"}}  # for jobs that are only to be looked at
 SEVEN_SHAPES = SWEEP | {"seeds": 1, "model": {"hidden": {"grid": [[n] for n in range(1, 8)]}}, "methods": ["single"]}
 
 
@@ -52,11 +52,7 @@ def test_a_sweep_finishes_after_a_cancel_a_kill_and_a_time_limit(slurm, tmp_path
 
 
 def test_the_manuals_own_method_runs_from_the_code_as_it_was_submitted(slurm, tmp_path):
-    page = (ROOT / "docs" / "extending.md").read_text()
-    code, sweep = re.search(r"```python\n(# mine\.py\n.*?)```.*?```yaml\n(.*?)```", page, re.DOTALL).groups()
-    (tmp_path / "mine.py").write_text(code)
-    (tmp_path / "sweep.yaml").write_text(sweep)
-    outcome = uqjobs.run(tmp_path / "sweep.yaml", out=tmp_path / "out", cluster={"max_parallel": 1}, report=False)
+    outcome = uqjobs.run(manual_method(tmp_path), out=tmp_path / "out", cluster={"max_parallel": 1}, report=False)
     (tmp_path / "mine.py").write_text("raise SystemExit('the edited file was used')")
     slurm.drain()
     status = uqjobs.status(outcome.directory)

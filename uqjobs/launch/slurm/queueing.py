@@ -55,7 +55,7 @@ def withdrawn_on_error(submission: Submission) -> Iterator[None]:
             for name in (submission.report_name, submission.name):
                 call("scancel", f"--name={name}", f"--user={os.getuid()}", patience=CANCEL_PATIENCE_SECONDS)
         except SlurmError:
-            log.warning("Slurm may still hold jobs named %s. They will end as soon as they start.", submission.name)
+            log.warning("Slurm may still hold jobs named %s. They will do nothing.", submission.name)
         if isinstance(error, SlurmRefusedError):
             raise refused(str(error)) from error
         raise
