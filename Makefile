@@ -31,6 +31,7 @@ soak: $(INSTALLED)
 	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/engine tests/test_install.py
 	$(BIN)/python -m tests.launch.soak_kills --trials 100
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/soak.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/with-24.11.sh slurm/soak.sh
 
 $(INSTALLED): pyproject.toml constraints.txt | $(filter .tools/%,$(UV))
 	$(UV) venv --quiet --allow-existing .venv
