@@ -129,7 +129,7 @@ def test_groups_that_cross_the_shifted_groups_are_not_cut_either(load, visits):
 
 def test_a_group_that_is_most_of_the_table_is_trained_on(load):
     table = measurements(100).assign(site=np.maximum(np.arange(100) // 10, 6))
-    assert min(sizes.train for sizes in load(table, groups="site", splits=20).sizes) == 80
+    assert min(sizes.train for sizes in load(table, groups="site", validation=0.1, splits=20).sizes) == 80
 
 
 def test_a_shift_by_group_holds_out_whole_groups_for_validation_and_calibration(load, visits):
@@ -159,3 +159,11 @@ def test_a_shift_by_time_holds_out_the_latest_rows_for_validation_and_calibratio
 def test_groups_that_leave_nothing_to_train_on_are_refused(load, visits, entry, message):
     with pytest.raises(InputError, match=message):
         load(visits.assign(half=visits["site"] % 2), **entry)
+
+
+@pytest.mark.parametrize(
+    ("sites", "entry", "held"), [(20, {}, 4), (100, {}, 15), (400, {}, 32), (100, {"validation": 0.1}, 8)]
+)
+def test_by_default_validation_has_enough_groups_for_a_noise_level(load, sites, entry, held):
+    table = measurements(2 * sites).assign(site=np.arange(2 * sites) // 2)
+    assert load(table, shift="group", by="site", test=0, **entry).sizes[0].validation == 2 * held

@@ -19,11 +19,9 @@ type Input = dict[str, Any]
 
 log = logging.getLogger("uqjobs")
 
-WILD_DISTANCE = 10  # from the bulk of a feature's values, in widths of that bulk
-WILD_DISTANCE_AMONG_LEVELS = 100  # among fewer than ten distinct values, two or three may well lie close together
-LINEAR_MARGIN = (
-    2  # on each side of the usual values, in widths of their range; less makes shifted rows harder to detect
-)
+REACH = 10  # from the bulk of a feature's values, in widths of that bulk
+REACH_AMONG_LEVELS = 100  # among fewer than ten distinct values, two or three may well lie close together
+LINEAR_MARGIN = 2  # on each side of those values, in widths of their range; less makes shifted rows harder to detect
 LARGEST_INPUT = float(np.finfo(np.float32).max)
 
 
@@ -36,19 +34,17 @@ def shift_and_scale(values: NDArray, standardize: bool) -> tuple[float, float]:
 
 
 def number_input(column: str, training_values: NDArray, standardize: bool, power: int = 1) -> Input:
-    shift, scale = shift_and_scale(training_values.astype(np.float64) ** power, standardize)
+    shift, scale = shift_and_scale(np.asarray(training_values, np.float64) ** power, standardize)
     return {"column": column, "power": power, "shift": shift, "scale": scale}
 
 
 def robust_input(column: str, training_values: NDArray[np.float64]) -> Input:
-    """Standardised so that no wild value sets the scale. Without one, the training rows are scaled as ever."""
-    low, high = usual_range(training_values)
-    if is_constant(training_values):  # there is no spread to go by, and rounding must not stand in for one
-        scale = max(abs(low), 1.0)
-        return {"column": column, "power": 1, "linear": [low - scale, low + scale], "shift": low, "scale": scale}
-    margin = LINEAR_MARGIN * (high - low)
-    usual = training_values[(low <= training_values) & (training_values <= high)]
-    return number_input(column, usual, standardize=True) | {"linear": [low - margin, high + margin]}
+    """Standardised on the values that are not wild, which in most columns is all of them."""
+    low, high = linear_range(training_values)
+    is_wild = (training_values < low) | (training_values > high)
+    usual = training_values[~is_wild] if is_wild.any() else training_values
+    spec = number_input(column, usual, standardize=True) | {"linear": [low, high]}
+    return spec | {"scale": (high - low) / 2} if is_constant(usual) else spec
 
 
 def pulled_in(values: NDArray[np.float64], rows: NDArray[np.int64], known: NDArray[np.float64], spec: Input) -> NDArray:
@@ -61,8 +57,8 @@ def pulled_in(values: NDArray[np.float64], rows: NDArray[np.int64], known: NDArr
     return values
 
 
-def usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
-    """The smallest and the largest value that is not wild.
+def linear_range(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The range outside which a value is wild: that of the values within reach of the bulk, and a margin.
 
     The bulk is the narrowest range with nine tenths of the distinct values, widened to hold the middle three fifths
     of the rows. Counting distinct values finds the spread of a column that is mostly zeros, and passes over a code
@@ -76,9 +72,12 @@ def usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
         fifth = len(ordered) // 5
         low, high = min(distinct[start], ordered[fifth]), max(distinct[start + held - 1], ordered[-1 - fifth])
         if not is_constant(_between(distinct, low, high)):
-            reach = (WILD_DISTANCE if len(distinct) >= 10 else WILD_DISTANCE_AMONG_LEVELS) * (high - low)
+            reach = (REACH if len(distinct) >= 10 else REACH_AMONG_LEVELS) * (high - low)
             distinct = _between(distinct, low - reach, high + reach)
-    return float(distinct[0]), float(distinct[-1])
+    low, high = float(distinct[0]), float(distinct[-1])
+    # A constant has no spread to go by, and rounding must not stand in for one.
+    margin = max(abs(low), 1.0) if is_constant(distinct) else LINEAR_MARGIN * (high - low)
+    return low - margin, high + margin
 
 
 def is_constant(values: NDArray[np.float64]) -> bool:

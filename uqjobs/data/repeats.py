@@ -5,6 +5,7 @@ A set of rows that belong together is labelled by its first row's position.
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,20 +18,25 @@ MOST_BY_CHANCE = 0.25  # the expected number of equal rows past which a repeat i
 COMMON_SHARE, COMMON_ROWS = 0.1, 5  # a row that occurs more often than both is a common case, not a copy
 
 
+class EqualRows(NamedTuple):
+    in_features: Labels
+    in_target_too: Labels
+
+
 def first_equal(values: NDArray) -> Labels:
     """For each value, the position at which it first occurs."""
-    ordered = np.sort(values)
-    if (ordered[1:] != ordered[:-1]).all():  # the usual case, and several times quicker
-        return np.arange(len(values))
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
     return first[inverse]
 
 
 @lru_cache(maxsize=1)
-def equal_rows(parsed: Parsed) -> tuple[Labels, Labels]:
-    """Labels for rows with equal features, and for rows with an equal target too."""
+def equal_rows(parsed: Parsed) -> EqualRows | None:
+    """None if no two rows have equal features."""
     features = _hashed(parsed.x, np.zeros(len(parsed.y), np.uint64))
-    return first_equal(features), first_equal(_hashed([parsed.y], features))
+    ordered = np.sort(features)  # several times quicker than labelling, and usually enough
+    if (ordered[1:] != ordered[:-1]).all():
+        return None
+    return EqualRows(first_equal(features), first_equal(_hashed([parsed.y], features)))
 
 
 @lru_cache(maxsize=1)
@@ -41,7 +47,9 @@ def repeated_rows(parsed: Parsed) -> Labels | None:
     Elsewhere the features are levels that new rows will have too, and holding a level out would test extrapolation.
     There a repeat needs an equal target as well, and must be unlikely by chance.
     """
-    same_features, same_row = equal_rows(parsed)
+    if not (equal := equal_rows(parsed)):
+        return None
+    same_features, same_row = equal
     rows = np.arange(len(parsed.y))
     if (same_features == rows).mean() > 0.5:
         labels, by_chance = same_features, np.zeros(len(rows))

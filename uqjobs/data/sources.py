@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_sizes
-from uqjobs.data.encoding import is_constant, usual_range
+from uqjobs.data.encoding import is_constant, linear_range
 from uqjobs.data.indices import read_roles
 from uqjobs.data.names import Chosen, choose_columns
 from uqjobs.data.parsed import Parsed
@@ -39,6 +39,7 @@ from uqjobs.paths import located
 log = logging.getLogger("uqjobs")
 
 DEFAULT_SPLITS = 5
+VALIDATION_GROUPS, MOST_VALIDATION = 15, 0.25  # by default: the groups to aim for, and the largest share
 MAX_INPUT_CELLS = 500_000_000
 
 # Every other setting of a table acts through the parsed values, or not on the numbers at all.
@@ -67,6 +68,7 @@ class Sources:
         self.tables[parsed.digest] = parsed
         if not settings.standardize:
             _check_fits_float32(parsed, chosen)
+        settings = _with_enough_validation_groups(parsed, settings)
         splits = _split_count(parsed, settings)
         recipe = 1 if is_published(settings) else RECIPE
         sizes, overlap = [], []
@@ -117,6 +119,16 @@ def _parse_uci(settings: UciSettings) -> tuple[Parsed, Chosen]:
     return Parsed(x, columns[chosen.target].copy(), [None] * len(x), ranks, groups=groups), chosen
 
 
+def _with_enough_validation_groups(parsed: Parsed, settings: RowSettings) -> RowSettings:
+    """A group's rows err alike, so a noise level is only as sure as the number of groups that it is fitted on."""
+    groups = parsed.ranks if settings.shift == "group" else parsed.groups
+    if groups is None or "validation" in settings.model_fields_set:
+        return settings
+    unshifted = (int(groups.max()) + 1) * (1 - shifted_share(settings))
+    share = min(round(VALIDATION_GROUPS / unshifted, 2), MOST_VALIDATION)
+    return settings.model_copy(update={"validation": max(share, settings.validation)})
+
+
 def _split_count(parsed: Parsed, settings: RowSettings) -> int:
     if parsed.roles is not None:
         if (settings.splits or 0) > len(parsed.roles):
@@ -151,7 +163,7 @@ def _name_wild_values(parsed: Parsed, chosen: Chosen, dataset: str) -> None:
     found = []
     for name, values, categories in zip(chosen.features, parsed.x, parsed.categories, strict=True):
         if categories is None:
-            low, high = usual_range(values)
+            low, high = linear_range(values)
             if (wild := values[(values < low) | (values > high)]).size:
                 found.append(f"{name!r} ({wild.size:,} of {len(values):,} rows, such as {wild[0]:g})")
     if found:

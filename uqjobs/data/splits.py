@@ -98,11 +98,11 @@ def kept_together(parsed: Parsed, settings: RowSettings, recipe: int) -> Labels 
 
 def count_overlap(parsed: Parsed, rows: Split) -> int:
     """The test rows that equal a row of another part, in features and target, or that share its group."""
-    fitted = np.concatenate([rows.train, rows.validation, rows.calibration])
-    overlaps = np.zeros(len(rows.test), bool)
-    for labels in (equal_rows(parsed)[1], parsed.groups):
+    equal, overlaps = equal_rows(parsed), np.zeros(len(rows.test), bool)
+    for labels in (equal.in_target_too if equal else None, parsed.groups):
         if labels is not None:
-            overlaps |= _shares_label(labels, rows.test, fitted)
+            others = np.concatenate([rows.train, rows.validation, rows.calibration])
+            overlaps |= _shares_label(labels, rows.test, others)
     return int(overlaps.sum())
 
 
