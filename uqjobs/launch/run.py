@@ -95,10 +95,11 @@ def run(
             if jobs.unknown:
                 raise SlurmError(f"Nothing was submitted, as earlier jobs may still be queued. {jobs.unknown}")
             Request(order, profile).submit(with_report=report)
-            submitted, jobs = len(order.run_ids), find_jobs(folder)
+            submitted = len(order.run_ids)
         elif order.run_ids:
             training = _train_here(order, launcher)
             trained, failures = len(training.saved), training.failures
+        if order.run_ids:  # jobs may even have finished while a busy controller kept us waiting
             jobs, stored = find_jobs(folder), read_stored(folder)
         sweep_up(folder, {run.run_id for run in runs if stored.status_of(run)})
     if wait and jobs.active:

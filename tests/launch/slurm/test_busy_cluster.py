@@ -93,6 +93,13 @@ def test_jobs_count_as_alive_while_slurm_does_not_answer(slurm, wrap, no_patienc
         uqjobs.cancel(tmp_path)
 
 
+def test_jobs_that_finish_while_slurm_keeps_us_waiting_are_not_reported_missing(slurm, wrap, tmp_path):
+    submitted = f"compgen -G '{tmp_path}/jobs/*/record.json' >/dev/null"
+    wrap("squeue", f"{submitted} && while real | grep -qE 'PENDING|RUNNING|COMPLETING'; do sleep 0.3; done")
+    quick = SWEEP | {"train": {"steps": 2}, "methods": ["single"]}
+    assert uqjobs.run(quick, out=tmp_path, cluster={}, wait=True, report=False).ok
+
+
 def test_a_job_tries_again_to_start_its_step(slurm, wrap, tmp_path):
     wrap("srun", "first call && time_out $SLURM_EXIT_ERROR")
     assert run_one_job(Profile(setup=["set -eu"]), tmp_path, abs, -1) == 1

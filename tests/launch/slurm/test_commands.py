@@ -1,5 +1,7 @@
 """Reading what Slurm's commands say. No Slurm is needed."""
 
+import os
+
 import pytest
 
 from uqjobs.launch.slurm import commands
@@ -35,9 +37,12 @@ def test_a_listing_that_cannot_be_read_is_not_taken_for_an_empty_queue(monkeypat
         ("A rule of this site", SlurmRefusedError),
     ],
 )
-def test_faults_of_the_cluster_are_told_from_refusals(words, kind):
+def test_faults_of_the_cluster_are_told_from_refusals(tmp_path, monkeypatch, words, kind):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\ncat >&2; exit 1")
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(SlurmError) as raised:
-        call_once("sh", "-c", "cat >&2; exit 1", script=words)
+        call_once("sbatch", script=words)
     assert type(raised.value) is kind
     assert words in str(raised.value)
 

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from uqjobs.launch.slurm.commands import SlurmError, SlurmRefusedError, array_id, call
+from uqjobs.launch.slurm.commands import SlurmError, array_id, call
 from uqjobs.launch.slurm.jobs import UNCONFIRMED, find_jobs, find_settled_jobs
 from uqjobs.launch.turn import live_launcher
 from uqjobs.store.attempts import read_stored
@@ -28,7 +28,7 @@ def cancel(directory: str | Path) -> list[str]:
         try:
             # The latest first, or the end of one array would start the jobs that depend on it.
             call("scancel", *sorted(set(map(array_id, cancelled)), key=int, reverse=True))
-        except SlurmRefusedError as error:  # a job may just have ended, so the queue decides whether this matters
+        except SlurmError as error:  # a job may just have ended, so the queue decides whether this matters
             said = str(error)
     jobs = find_settled_jobs(folder)
     for loss in jobs.losses(read_stored(folder)) if cancelled else ():

@@ -55,7 +55,7 @@ class SlurmBusyError(SlurmError):
 
 
 class SlurmRefusedError(SlurmError):
-    """Slurm understood the request, and said no."""
+    """sbatch understood the request, and said no."""
 
 
 class Job(NamedTuple):
@@ -98,7 +98,7 @@ def call_once(*command: str, script: str = "") -> str:
     said = f'Slurm said: "{"; ".join(filter(None, lines))}".'
     if re.search(PASSING_FAULT, said):
         raise SlurmBusyError(said)
-    raise SlurmError(said) if re.search(CLUSTER_FAULT, said) else SlurmRefusedError(said)
+    raise SlurmRefusedError(said) if command[0] == "sbatch" and not re.search(CLUSTER_FAULT, said) else SlurmError(said)
 
 
 def retrying[T](attempt: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
@@ -180,7 +180,7 @@ def sbatch(script: Path, name: str) -> str:
         tries += 1
         output = call_once("sbatch", "--parsable", str(script))
         if not (job := re.search(r"^(?:Submitted batch job )?(\d+)(;.*)?$", output, re.MULTILINE)):
-            raise SlurmBusyError(f'sbatch printed no job id, but "{output.strip()}".')
+            raise SlurmError(f'sbatch printed no job id, but "{output.strip()}".')
         return job[1]
 
     job = retrying(attempt)

@@ -20,7 +20,7 @@ def follow(folder: Folder, runs: Sequence[Run]) -> Jobs:
     started, told = time.monotonic(), False
     try:
         with progress_bar(len(runs)) as show:
-            while (jobs := find_jobs(folder, patience=0)).active or jobs.unknown:
+            while (jobs := find_jobs(folder, patience=0)).active:
                 if jobs.caveat and not jobs.unknown and not told:
                     log.warning("%s", jobs.caveat)
                     told = True

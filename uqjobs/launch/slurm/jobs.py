@@ -30,7 +30,7 @@ ENDINGS: list[tuple[str, str, Cause, str]] = [
 ]
 # What a log says of a job that has stopped, and of one that Slurm may start again.
 STOPPED = r"Job completed successfully|CANCELLED AT|srun: error: .* task 0: "
-MAY_RESTART = "Requeueing|DUE TO (JOB REQUEUE|PREEMPTION|NODE FAILURE)"
+MAY_RESTART = "Requeue(ing|d)|DUE TO (JOB REQUEUE|PREEMPTION|NODE FAILURE)"
 NO_PYTHON = r"execve\(\)|error while loading shared libraries|Error while finding module specification"
 
 UNCONFIRMED = "Unconfirmed"
