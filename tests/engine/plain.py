@@ -11,6 +11,7 @@ from uqjobs.engine.noise import KeyedNoise, Phase, network_key, step_keys
 from uqjobs.methods.base import Batch
 from uqjobs.methods.load import load_method, load_network
 
+SPARED = {"weight_rho", "bias_rho", "rho", "log_noise_var", "W_logdiag", "W_offdiag", "r", "s", "spared"}
 SCHEDULES = {
     "constant": lambda progress: 1,
     "linear": lambda progress: 1 - progress,
@@ -31,7 +32,11 @@ def train_plainly(folder, run, member, *, refit_epochs=None):
     size = len(x) if train.batch_size == "full" else train.batch_size
     per_epoch, phase = math.ceil(len(x) / size), Phase.REFIT if refit_epochs else Phase.TRAIN
     steps = train.epochs * per_epoch
-    optimiser = torch.optim.Adam(model.parameters(), lr=train.lr, weight_decay=train.weight_decay)
+    groups = [
+        {"params": [value], "weight_decay": 0 if name.rpartition(".")[2] in SPARED else train.weight_decay}
+        for name, value in model.named_parameters()
+    ]
+    optimiser = torch.optim.Adam(groups, lr=train.lr)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: SCHEDULES[train.schedule](step / steps))
     keys = step_keys(torch.tensor([key]), phase, range(steps))[:, 0]
     for epoch in range(refit_epochs or train.epochs):

@@ -31,10 +31,11 @@ def test_every_method(method, hidden, tmp_path):
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        ({"dropout": {"head": "gaussian", "beta": {"grid": [0.0, 1.0]}}}, {"schedule": "linear"}),
+        ({"dropout": {"beta": {"grid": [0.0, 1.0]}}}, {"schedule": "linear"}),
         ({"bayesian": {"head": "student_t"}}, {"clip_norm": {"grid": [0.01, 10.0]}}),
         ({"batchensemble": {"head": "student_t"}}, {"batch_size": "full", "schedule": "constant"}),
-        ({"vbll": {"parameterization": "dense"}}, {"batch_size": 7}),
+        ({"bayesian": {"head": "constant"}}, {}),
+        ({"vbll": {"head": "constant", "parameterization": "dense"}}, {"batch_size": 7}),
     ],
 )
 def test_heads_schedules_and_clipping(method, options, hidden, tmp_path):

@@ -1,10 +1,13 @@
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
 from scipy import stats
+from torch import nn
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 
 from uqjobs.engine.feed import shuffles
 from uqjobs.engine.noise import KeyedNoise, Phase, network_key, step_keys
@@ -90,3 +93,52 @@ def test_every_order_of_the_rows_is_equally_likely():
     distinct, counts = orders.unique(dim=0, return_counts=True)
     assert distinct.tolist() == [list(order) for order in itertools.permutations(range(5))]
     assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def flat(value):
+    return torch.cat([leaf.flatten() for leaf in tree_leaves(value)])
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu")])
+@pytest.mark.parametrize("options", [{}, {"batch_first": True, "bidirectional": True}, {"bias": False}], ids=str)
+def test_recurrent_layers_compute_what_torch_does(kind, options):
+    options = options | ({"proj_size": 2} if kind is nn.LSTM and options else {})
+    # At a rate of 1 the mask is known, so this shows where dropout acts.
+    layer, x = kind(3, 4, num_layers=2, dropout=1.0, **options), torch.randn(5, 6, 3)
+    for training in (True, False):
+        with KeyedNoise(key()):
+            found = layer.train(training)(x)
+        assert found[0].shape == layer(x)[0].shape
+        torch.testing.assert_close(flat(found), flat(layer(x)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True, "scale": 0.3},
+        {"attn_mask": torch.ones(5, 5, dtype=torch.bool).tril(-1)},
+        {"attn_mask": torch.linspace(-2, 2, 25).view(5, 5)},
+        {"enable_gqa": True},
+        {"dropout_p": 1.0},
+    ],
+)
+def test_attention_computes_what_torch_does(options):
+    query, (keys, values) = torch.randn(2, 4, 5, 3), torch.randn(2, 2, 2 if "enable_gqa" in options else 4, 5, 3)
+    with KeyedNoise(key()):
+        found = F.scaled_dot_product_attention(query, keys, values, **options)
+    torch.testing.assert_close(found, F.scaled_dot_product_attention(query, keys, values, **options))
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_dropout_inside_attention_is_keyed(need_weights):
+    layer, x = nn.MultiheadAttention(4, 2, dropout=0.5), torch.randn(5, 3, 4)
+
+    def attend(step):
+        with KeyedNoise(key(step=step)):
+            return layer(x, x, x, need_weights=need_weights)[0]
+
+    assert torch.equal(attend(0), attend(0))
+    assert not torch.equal(attend(0), attend(1))
+    layer.eval()
+    torch.testing.assert_close(attend(0), layer(x, x, x)[0])

@@ -1,16 +1,16 @@
 """What every method must do."""
 
-import math
-
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import norm
 
 from tests.engine.harness import METHODS, assert_same_metrics, prepare, small, stop_after, table, train
+from tests.methods.rows import assert_rows_stand_alone
 from uqjobs.engine.pack import train_pack
 from uqjobs.store.results import load_predictions, load_runs
 
-HEADS = [{"method": "ensemble", "head": "student_t"}, {"method": "dropout", "head": "gaussian"}]
-BEST_NLL = 0.5 * math.log(2 * math.pi * math.e * 0.3**2)
+HEADS = [{"method": "ensemble", "head": "student_t"}, {"method": "dropout", "head": "student_t"}]
 
 
 @pytest.fixture(params=[*({"method": name} for name in METHODS), *HEADS], ids=lambda method: "-".join(method.values()))
@@ -36,13 +36,29 @@ def test_a_run_resumes_on_its_path_however_it_is_regrouped(method, tmp_path):
     assert not list(folder.checkpoints.iterdir())
 
 
-def test_it_learns_a_known_noise_law(method, tmp_path):
-    data = table(tmp_path, rows=3000) | {"test": 0.4}
+def law(frame):
+    """The mean and the standard deviation, which varies 25-fold. The best single noise level loses half a nat."""
+    return np.sin(2 * frame["a"]) + frame["b"] / 2, 0.3 * np.exp(0.8 * frame["a"])
+
+
+def test_it_learns_noise_that_varies(method, tmp_path):
+    def redraw(frame):
+        frame["y"] = np.random.default_rng(0).normal(*law(frame))
+
+    data = table(tmp_path, rows=3000, edit=redraw) | {"test": 0.4}
     (run,) = train(
         {"name": "law", "seeds": 1, "data": data, "train": {"epochs": 30}, "methods": method}, tmp_path / "out"
     ).itertuples()
-    assert abs(run.nll - BEST_NLL) < 0.3
+    points = load_predictions(tmp_path / "out")
+    tested = pd.read_csv(data["path"]).iloc[points["point"]]
+    assert abs(run.nll + norm.logpdf(tested["y"], *law(tested)).mean()) < 0.15
     assert 0.90 <= run.coverage_95 <= 0.98
-    epistemic = load_predictions(tmp_path / "out")["epistemic_var"]
+    epistemic = points["epistemic_var"]
     assert np.isfinite(epistemic).all()
     assert (epistemic == 0).all() if method["tested"]["method"] == "single" else (epistemic > 0).all()
+
+
+def test_a_prediction_follows_from_its_row_alone(method, tmp_path):
+    sweep = small(method, seeds=1, epochs=2) | {"data": table(tmp_path), "save_models": True}
+    train(sweep, tmp_path / "out")
+    assert_rows_stand_alone(tmp_path / "out")

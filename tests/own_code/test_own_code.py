@@ -1,4 +1,5 @@
 import shutil
+import sys
 from fractions import Fraction
 
 import pytest
@@ -160,3 +161,44 @@ def test_an_error_on_import_names_the_line(tmp_path):
     write(tmp_path, {"nets.py": "make = 1\n1 / 0\n"})
     with pytest.raises(InputError, match=r"ZeroDivisionError.*nets\.py, line 2"):
         own_code.resolve(tmp_path / "code", "nets.py:make", frozen("nets.py:make", tmp_path, tmp_path / "code"))
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import sys\nsys.path.insert(0, {lib!r})",
+        "import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), '..', 'lib'))",
+        "import sys\nfrom pathlib import Path\nROOT = Path(__file__).parents[1]\nsys.path += [str(ROOT / 'lib')]",
+        "import sys\nsys.path = ['lib'] + sys.path",
+        "import site\nsite.addsitedir({lib!r})",
+        "import paths",
+    ],
+)
+def test_a_helper_reached_through_sys_path_is_frozen(setup, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    lib = str(tmp_path / "lib")
+    files = {
+        "project/nets.py": setup.format(lib=lib) + "\nfrom far_helper import result\n",
+        "project/paths.py": f"import sys\nsys.path[:0] = [{lib!r}]\n",
+        "lib/far_helper.py": "result = 5\n",
+    }
+    write(tmp_path, files)
+    digest = frozen("nets.py:result", tmp_path / "project", tmp_path / "code")
+    write(tmp_path, {"lib/far_helper.py": "result = 6\n"})
+    assert frozen("nets.py:result", tmp_path / "project", tmp_path / "code") != digest
+    assert own_code.resolve(tmp_path / "code", "nets.py:result", digest) == 5
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import sys\nfor folder in [{lib!r}]: sys.path.append(folder)\nfrom far_helper import result",
+        "import sys, importlib\nsys.path.append({lib!r})\nresult = importlib.import_module('far_helper')",
+    ],
+)
+def test_a_local_import_that_cannot_be_frozen_is_refused(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write(tmp_path, {"nets.py": source.format(lib=str(tmp_path / "lib")), "lib/far_helper.py": "result = 5\n"})
+    with pytest.raises(InputError, match=r"far_helper.py is imported in a way that cannot be followed.*line 3"):
+        own_code.resolve(tmp_path / "code", "nets.py:result", frozen("nets.py:result", tmp_path, tmp_path / "code"))

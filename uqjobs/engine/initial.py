@@ -18,7 +18,7 @@ WORTH_REPLAYING = 8  # networks
 
 
 def build(method: Method, network: Network, key: int) -> nn.Module:
-    with _seeded(key):
+    with seeded(key):
         return adopt_tensors(method.build(network))
 
 
@@ -79,7 +79,7 @@ class _Draws(TorchDispatchMode):
 
 
 @contextmanager
-def _seeded(key: int) -> Iterator[None]:
+def seeded(key: int) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(key)

@@ -1,6 +1,8 @@
 """A method's training step and prediction, as pure functions of one network's flat vectors."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,10 +10,12 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _NormBase
 
-from uqjobs.engine.noise import KeyedNoise
-from uqjobs.engine.weights import Slots, tensors_of
+from uqjobs.engine.noise import CannotShare, KeyedNoise, SharedNoise
+from uqjobs.engine.weights import Slots, tensors_of, undecayed
 from uqjobs.errors import InputError
 from uqjobs.methods.base import Batch, Method, Prediction
+from uqjobs.methods.format1 import Format1
+from uqjobs.own_code import place_of_result
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, as in torch.optim
 SCALARS = ("weight_decay", "clip_norm", "train_rows", "noise_var")  # then the method's `per_run` fields
@@ -30,7 +34,9 @@ class Learner:
         self.trained = Slots.of(trained)
         self.fixed = Slots.of({name: tensor for name, tensor in tensors.items() if name not in trained})
         self.slots = Slots.of(trained | tensors)
+        self.undecayed = undecayed(model)
         self.fields: tuple[str, ...] = ()  # of Prediction, in the order that `predict` stacks them
+        self._draws: dict[int, list[tuple[int, ...]]] = {}  # the shapes that `predict` draws for so many rows
 
     def step(
         self,
@@ -56,14 +62,17 @@ class Learner:
         before = {name: value.clone() for name, value in self.fixed.split(buffers).items()}
         self.model.train()
         with torch.enable_grad():
-            loss, after = self._call(lambda model: method.loss(model, batch), leaves | before, key)
+            loss, after = self._call(lambda model: method.loss(model, batch), leaves | before, KeyedNoise(key))
             if not isinstance(loss, Tensor) or loss.dim() or not loss.requires_grad:
-                raise InputError("`loss` must return one number, as a tensor that depends on the model's parameters.")
+                raise InputError(
+                    "`loss` must return one number, as a tensor that depends on the model's parameters."
+                    + place_of_result(method.loss)
+                )
             gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
         gradient = self.trained.join(dict(zip(leaves, gradients, strict=True)), len(parameters))
         if self.clips:
             gradient = gradient * (clip_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1)
-        gradient = torch.addcmul(gradient, weight_decay, parameters)
+        gradient = torch.addcmul(gradient, weight_decay, self._decaying(parameters))
         first_moment = torch.lerp(first_moment, gradient, 1 - BETA1)
         second_moment = torch.lerp(second_moment, gradient * gradient, 1 - BETA2)
         parameters = parameters - step_size * first_moment / (second_moment.sqrt() * correction + EPSILON)
@@ -72,27 +81,54 @@ class Learner:
         return parameters, first_moment, second_moment, self.fixed.join(after, len(buffers)).detach()
 
     def predict(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, key: Tensor, x: Tensor) -> tuple[Tensor]:
-        """One pass over flat inputs: `(fields, components, rows)`, flat."""
+        """One pass over flat inputs: `(fields, components, rows)`, flat. All rows get the same noise."""
+        x, one_pass = x.view(-1, self.features), partial(self.one_pass, parameters, buffers, scalars)
+        if self.method.draws is None or isinstance(self.method, Format1):
+            return (one_pass(KeyedNoise(key), x).view(-1),)
+        other_rows = 3 if len(x) == 2 else 2
+        if other_rows not in self._draws:
+            one_pass(noise := KeyedNoise(key), x[:1].repeat(other_rows, 1))
+            self._draws[other_rows] = noise.shapes
+        with suppress(CannotShare):
+            return (one_pass(SharedNoise(key, len(x), self._draws[other_rows], other_rows), x).view(-1),)
+
+        def alone(row: Tensor) -> Tensor:
+            return one_pass(KeyedNoise(key), row[None]).view(-1)
+
+        try:
+            return (torch.vmap(alone, out_dims=1)(x).reshape(-1),)
+        except RuntimeError:  # vmap cannot follow code that branches on values
+            return (torch.stack([alone(row) for row in x], 1).view(-1),)
+
+    def one_pass(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, noise: KeyedNoise, x: Tensor) -> Tensor:
+        """`(fields, components, rows)`, or `(fields, rows)`."""
         method, _ = self._read(scalars)
-        x = x.view(-1, self.features)
         tensors = self.trained.split(parameters) | {name: v.clone() for name, v in self.fixed.split(buffers).items()}
-
-        def sample(model: nn.Module) -> Prediction:
-            return method.predict(model, x)
-
         self.model.train(method.draws is not None)
         # Hooks rather than eval(), which a method that calls `model.train()` to sample would undo.
         norms = [layer for layer in self.model.modules() if isinstance(layer, _NormBase)]
         hooks = [layer.register_forward_pre_hook(lambda layer, _: layer.eval() and None) for layer in norms]
         try:
             with torch.no_grad():
-                prediction, _ = self._call(sample, tensors, key)
+                prediction, _ = self._call(lambda model: method.predict(model, x), tensors, noise)
         finally:
             for hook in hooks:
                 hook.remove()
-        fields = _checked_fields(prediction, len(x))
+        try:
+            fields = _checked_fields(prediction, len(x))
+        except InputError as error:
+            raise InputError(f"{error}{place_of_result(method.predict)}") from None
         self.fields = tuple(fields)
-        return (torch.stack(torch.broadcast_tensors(*fields.values())).view(-1),)
+        return torch.stack(torch.broadcast_tensors(*fields.values()))
+
+    def _decaying(self, parameters: Tensor) -> Tensor:
+        """The parameters, with zeros for those that weight decay spares."""
+        if not self.undecayed:
+            return parameters
+        parts = self.trained.split(parameters)
+        return self.trained.join(
+            {name: part * 0 if name in self.undecayed else part for name, part in parts.items()}, len(parameters)
+        )
 
     def _read(self, scalars: Tensor) -> tuple[Method, tuple[Tensor, ...]]:
         values = scalars.unbind()
@@ -100,12 +136,12 @@ class Learner:
         return self.method.model_copy(update=per_run), values[: len(SCALARS)]
 
     def _call(
-        self, function: Callable[[nn.Module], Any], tensors: dict[str, Tensor], key: Tensor
+        self, function: Callable[[nn.Module], Any], tensors: dict[str, Tensor], noise: KeyedNoise
     ) -> tuple[Any, dict[str, Tensor]]:
         """Call `function` on the model as it would be with `tensors`. Also returns its tensors afterwards."""
 
         def with_noise() -> tuple[Any, dict[str, Tensor]]:
-            with KeyedNoise(key):
+            with noise:
                 return function(self.model), tensors_of(self.model)
 
         return functional_call(_Owner(self.model), {f"model.{name}": v for name, v in tensors.items()}, with_noise)
@@ -129,7 +165,7 @@ def _checked_fields(prediction: Prediction, rows: int) -> dict[str, Tensor]:
     for name, value in prediction._asdict().items():
         if value is not None:
             field = torch.as_tensor(value, dtype=prediction.mean.dtype, device=prediction.mean.device)
-            constant = field.numel() == 1 and name != "mean"
+            constant = field.numel() == 1 and (name != "mean" or rows == 1)
             if not constant and (field.dim() not in (1, 2) or field.shape[-1] != rows):
                 raise InputError(
                     f"Prediction.{name} must have the shape (rows,) or (components, rows), "

@@ -17,7 +17,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-SUPPORTED = "rand, randn, their _like forms, normal, bernoulli, uniform_, normal_, bernoulli_, dropout and dropout1d/2d"
+from uqjobs.engine.sequence_layers import SEQUENCE_LAYERS
+
+SUPPORTED = (
+    "rand, randn, their _like forms, normal, bernoulli, uniform_, normal_, bernoulli_, dropout and dropout1d/2d/3d"
+)
 
 
 class Phase(IntEnum):
@@ -54,6 +58,7 @@ class KeyedNoise(TorchFunctionMode):
         super().__init__()
         self.key = key
         self.drawn = 0
+        self.shapes: list[tuple[int, ...]] = []  # of each draw so far
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ANSWERS:
@@ -61,6 +66,7 @@ class KeyedNoise(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def bits(self, shape: Sequence[int]) -> Tensor:
+        self.shapes.append(tuple(shape))
         first, self.drawn = self.drawn, self.drawn + math.prod(shape)
         return random_bits(self.key, first, shape)
 
@@ -84,6 +90,40 @@ class KeyedNoise(TorchFunctionMode):
         # Comparing integers spares converting every draw to a float.
         kept = self.bits(mask_shape) >= (rate * 2**24 - 2**23).clamp(max=2**23 - 1).to(torch.int32) * 256
         return x * (kept.to(x.dtype) * torch.where(rate < 1, 1 / (1 - rate), 0))
+
+
+class CannotShare(Exception):
+    """A draw's shape does not show which of its numbers belong to which row."""
+
+
+class SharedNoise(KeyedNoise):
+    """Gives every row the same numbers, so that a pass is one function of a row's values.
+
+    `other` holds the shapes that the same code drew for `other_rows` rows. An axis is the rows' if its length follows
+    their number, which a layer's width cannot do.
+    """
+
+    def __init__(self, key: Tensor, rows: int, other: Sequence[tuple[int, ...]], other_rows: int) -> None:
+        super().__init__(key)
+        self.other, self.row_axis = other, (rows, other_rows)
+
+    def bits(self, shape: Sequence[int]) -> Tensor:
+        return super().bits(self.shared(shape))
+
+    def shared(self, shape: Sequence[int]) -> Sequence[int]:
+        index = len(self.shapes)
+        if index >= len(self.other) or len(shape) != len(self.other[index]):
+            raise CannotShare
+        axes = list(zip(shape, self.other[index], strict=True))
+        if [axis for axis in axes if axis[0] != axis[1]] not in ([], [self.row_axis]):
+            raise CannotShare
+        return [size if size == other else 1 for size, other in axes]
+
+    def uniform(self, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+        return super().uniform(shape, dtype).expand(tuple(shape)).contiguous()
+
+    def normal(self, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+        return super().normal(shape, dtype).expand(tuple(shape)).contiguous()
 
 
 def _splitmix(x: Tensor) -> Tensor:
@@ -137,4 +177,6 @@ _ANSWERS: dict[Any, Callable[..., Tensor]] = {
     F.dropout: _dropout,
     F.dropout1d: _channel_dropout,
     F.dropout2d: _channel_dropout,
+    F.dropout3d: _channel_dropout,
+    **SEQUENCE_LAYERS,
 }

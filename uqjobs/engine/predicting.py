@@ -6,6 +6,7 @@ from torch import Tensor
 from uqjobs.data.problem import Sizes
 from uqjobs.engine.machine import Machine
 from uqjobs.engine.noise import Phase, step_keys
+from uqjobs.engine.screening import with_sound_variances
 from uqjobs.engine.stacking import aligned
 from uqjobs.scoring.predictive import Predictive
 
@@ -46,5 +47,6 @@ def predict(
     stacked = torch.cat(results, 1).view(passes, chunks.shape[1], runs, members, len(learner.fields), -1, chunk)
     by_field = stacked.permute(4, 3, 0, 5, 2, 1, 6).to(dtype, memory_format=torch.contiguous_format)
     fields = dict(zip(learner.fields, by_field.flatten(1, 3).flatten(-2)[..., :points], strict=True))
+    fields = with_sound_variances(machine.method, fields)
     zero = fields["mean"].new_zeros(()).expand_as(fields["mean"])
     return Predictive(fields["mean"], fields.get("aleatoric", zero), fields.get("epistemic", zero), fields.get("df"))

@@ -9,14 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from uqjobs import own_code
 from uqjobs.engine.learner import Learner
 from uqjobs.engine.noise import SUPPORTED, Phase, step_keys
 from uqjobs.engine.stacking import Plan, Stacked
 from uqjobs.engine.tracing import Program
 from uqjobs.engine.weights import tensors_of
 from uqjobs.errors import InputError
+from uqjobs.methods.base import Method
+from uqjobs.methods.format1 import Format1
+from uqjobs.methods.layers import copy_of
 
 ROWS = 37  # unlikely to be the size of anything else
+ROUNDING = 1e-6  # of a variance, in standardised units
 
 Examples = dict[Program, list[Tensor]]  # the arguments of each function for two networks, stacked
 
@@ -41,18 +46,24 @@ def check_repeatable(learner: Learner, examples: Examples) -> None:
     """A run must follow from its key and its tensors, or it could be neither repeated nor resumed."""
     for function, tensors in examples.items():
         first = [tensor[0] for tensor in tensors]
-        generators = _generator_states()
+        # An import inside the user's function may move a generator, once. A copy of the model takes that call, so
+        # that what the model itself draws on its first call still shows.
+        model, learner.model = learner.model, copy_of(learner.model)
         with _NoAccidentalBroadcast():
-            outputs = function(*first)
-        if generators != _generator_states():
+            function(*first)
+        spare, learner.model = copy_of(model), model
+        generators = generator_states()
+        outputs = function(*first)
+        if generators != generator_states():
+            learner.model = spare
             raise InputError(
-                "The model or method draws random numbers in a way that cannot be tied to the run's seed. "
+                f"Random numbers that cannot be tied to the run's seed are drawn{_who_draws(spare, function, first)}. "
                 f"In `forward`, `loss` and `predict`, use only torch's {SUPPORTED}."
             )
         attributes = _attributes(learner.model)
         repeated = function(*first)
         changed = [name for name, value in _attributes(learner.model).items() if attributes.get(name) != value]
-        if changed or not _agree(outputs, repeated, tolerance=1e-6):
+        if changed or not agree(outputs, repeated, tolerance=1e-6):
             raise InputError(
                 f"The model or method keeps state between calls{f' (in `{changed[0]}`)' if changed else ''}, which a "
                 "checkpoint would lose. Keep it in a buffer, or use `batch.progress`."
@@ -60,8 +71,24 @@ def check_repeatable(learner: Learner, examples: Examples) -> None:
     if learner.method.draws is None:
         parameters, buffers, scalars, keys, x = examples[learner.predict]
         one, other = [learner.predict(parameters[0], buffers[0], scalars[0], key, x[0]) for key in keys]
-        if not _agree(one, other, tolerance=1e-6):
-            raise InputError("`predict` draws random numbers, so the method needs a field such as `passes: int = 50`.")
+        if not agree(one, other, tolerance=1e-6):
+            raise InputError(
+                "`predict` draws random numbers, so the method needs a field such as `passes: int = 50`."
+                + own_code.place_of_result(learner.method.predict)
+            )
+
+
+def with_sound_variances(method: Method, fields: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The fields of a prediction, with rounding errors below zero removed. Anything worse is refused."""
+    if type(method).__module__.startswith("uqjobs.") or isinstance(method, Format1):
+        return fields  # looking would wait for a GPU
+    for name, least in (("aleatoric", 0), ("epistemic", 0), ("df", 2)):
+        if name in fields and (wrong := fields[name].isfinite() & (fields[name] < least - ROUNDING)).any():
+            raise InputError(
+                f"Prediction.{name} must not be below {least}, but `predict` gave {fields[name][wrong].min():.3g}"
+                f"{own_code.place_of_result(method.predict)}."
+            )
+    return fields | {name: fields[name].clamp(min=0) for name in ("aleatoric", "epistemic") if name in fields}
 
 
 def seed_dependent_attribute(models: Sequence[nn.Module]) -> str | None:
@@ -83,7 +110,7 @@ def why_not_stackable(plan: Plan, examples: Examples) -> str | None:
             raise
         except Exception as error:  # whatever torch cannot trace or batch, the plain call above has just done
             return str(error).splitlines()[0]
-        if not _agree(expected, [plan.restore(output)[0] for output in outputs], tolerance=1e-4):
+        if not agree(expected, [plan.restore(output)[0] for output in outputs], tolerance=1e-4):
             return "it computes with a tensor's values outside torch"
     return None
 
@@ -101,12 +128,29 @@ class _NoAccidentalBroadcast(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float) -> bool:
+def _who_draws(model: nn.Module, function: Program, arguments: list[Tensor]) -> str:
+    """The layer, if it is one of torch's, and the line of the user's code."""
+    entered: dict[nn.Module, Any] = {}
+    layers = []
+
+    def leave(layer: nn.Module, *_: Any) -> None:
+        if entered[layer] != generator_states():
+            layers.append(f" by the layer '{names[layer]}' ({type(layer).__name__})")
+
+    names = {layer: name for name, layer in model.named_modules() if name and not any(layer.children())}
+    for layer in names:
+        layer.register_forward_pre_hook(lambda layer, _: entered.update({layer: generator_states()}))
+        layer.register_forward_hook(leave)
+    place = own_code.place_of_change(lambda: function(*arguments), generator_states)
+    return "".join(layers[:1]) + place
+
+
+def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float) -> bool:
     pairs = zip(first, second, strict=True)
     return all(torch.allclose(a, b, rtol=tolerance, atol=tolerance / 10, equal_nan=True) for a, b in pairs)
 
 
-def _generator_states() -> list[Any]:
+def generator_states() -> list[Any]:
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
     return [random.getstate(), repr(np.random.get_state(legacy=False)), *(state.tolist() for state in states)]
 
@@ -125,6 +169,6 @@ def _attributes(model: nn.Module) -> dict[str, Any]:
     for path, module in model.named_modules():
         attributes[path] = type(module).__qualname__
         for name, value in vars(module).items():
-            if name != "training":
+            if name not in ("training", "_flat_weights"):  # the latter repeats a recurrent layer's parameters
                 attributes[f"{path}.{name}".lstrip(".")] = plain(value)
     return attributes

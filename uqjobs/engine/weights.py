@@ -1,5 +1,6 @@
 """A model's tensors as one flat vector: trainable parameters first, then everything else."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -7,11 +8,30 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from uqjobs.errors import InputError
+from uqjobs.errors import InputError, suggest
+
+# Posterior widths and covariances, noise levels, and BatchEnsemble's factors, which lie around one.
+_SCALES = re.compile(r"(_rho|diag|_lowrank|^r|^s)$")
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def undecayed(model: nn.Module) -> set[str]:
+    """The parameters for which zero is no natural value: those in a module's `no_decay`, and probly's scales."""
+    spared = set()
+    for path, module in model.named_modules():
+        named = getattr(module, "no_decay", ())
+        if any(kind.__module__.startswith("probly.") for kind in type(module).__mro__):
+            spared |= {id(value) for name, value in module.named_parameters(recurse=False) if _SCALES.search(name)}
+        for name in [named] if isinstance(named, str) else named:
+            if name not in (parameters := dict(module.named_parameters())):
+                raise InputError(
+                    f"`{path}{'.' * bool(path)}no_decay` names no parameter: {name!r}. {suggest(name, parameters)}"
+                )
+            spared.add(id(parameters[name]))
+    return {name for name, value in model.named_parameters() if id(value) in spared}
 
 
 def adopt_tensors(model: nn.Module) -> nn.Module:

@@ -1,6 +1,7 @@
 """Monte Carlo dropout (Gal and Ghahramani, 2016)."""
 
-from probly.method import dropout
+from typing import Any
+
 from torch import Tensor, nn
 
 from uqjobs.methods.base import Prediction
@@ -9,19 +10,33 @@ from uqjobs.methods.network import Network
 from uqjobs.sweep.training import DropoutSettings
 
 
+class InputDropout(nn.Dropout):
+    """The method's dropout. Any other in the network keeps its own rate."""
+
+
 class Dropout(DropoutSettings, HeadMethod):
     def build(self, network: Network) -> nn.Module:
-        return network.hidden_only(self._insert_dropout, self.outputs)
+        net, hidden = network.with_hidden_layers(self.outputs)
+        for layer in hidden:
+            # A hook leaves the layer in its place, with all that the network may know of it.
+            module = net.get_submodule(layer.name)
+            module.input_dropout = InputDropout(self.p)
+            module.register_forward_pre_hook(_drop_input, with_kwargs=True)
+        return net
 
     def predict(self, model: nn.Module, x: Tensor) -> Prediction:
         # The rate is a Python attribute, which would otherwise be the first run's for the whole pack.
         for layer in model.modules():
-            if isinstance(layer, nn.Dropout) and not hasattr(layer, "keeps_rate"):
+            if isinstance(layer, InputDropout):
                 layer.p = self.p
         return super().predict(model, x)
 
-    def _insert_dropout(self, net: nn.Module) -> nn.Module:
-        for layer in net.modules():
-            if isinstance(layer, nn.Dropout):
-                vars(layer)["keeps_rate"] = True
-        return dropout(net, p=self.p)
+
+def _drop_input(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Self-attention is given its input three times."""
+    x = next(value for value in (*args, *kwargs.values()) if isinstance(value, Tensor))
+    dropped = layer.input_dropout(x)
+    return (
+        tuple(dropped if value is x else value for value in args),
+        {name: dropped if value is x else value for name, value in kwargs.items()},
+    )

@@ -3,11 +3,11 @@
 from torch import nn
 
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.network import Network, member_of
+from uqjobs.methods.network import Network
 from uqjobs.sweep.training import EnsembleSettings
 
 
 class Ensemble(EnsembleSettings, HeadMethod):
     def build(self, network: Network) -> nn.Module:
         # Each member comes from a fresh base, since probly's reset would discard a custom initialisation.
-        return member_of(network(self.outputs))
+        return network(self.outputs)

@@ -15,9 +15,11 @@ START_DF = 4.0  # the scale of the degrees of freedom, so that training starts n
 class HeadMethod(HeadSettings, Method):
     """`build` gives a network with `self.outputs` outputs; the loss and the prediction follow from `head`."""
 
+    method: str = ""
+
     @property
     def outputs(self) -> int:
-        return {"constant": 1, "gaussian": 2, "student_t": 3}[self.head]
+        return {"constant": 1, "student_t": 3}.get(self.head, 2)
 
     def predict(self, model: nn.Module, x: Tensor) -> Prediction:
         return self.read(model(x))

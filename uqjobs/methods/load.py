@@ -13,11 +13,12 @@ from uqjobs.methods.dropconnect import DropConnect
 from uqjobs.methods.dropout import Dropout
 from uqjobs.methods.ensemble import Ensemble
 from uqjobs.methods.evidential import Evidential
+from uqjobs.methods.format1 import Format1Network, as_in_format_1
 from uqjobs.methods.network import Network
 from uqjobs.methods.single import Single
 from uqjobs.methods.vbll import Vbll
 from uqjobs.sweep.runs import Setting
-from uqjobs.sweep.training import OwnModelSettings
+from uqjobs.sweep.training import OwnModelSettings, tells_noise
 
 BUILT_IN: dict[str, type[Method]] = {
     method.model_fields["method"].default: method
@@ -27,15 +28,14 @@ BUILT_IN: dict[str, type[Method]] = {
 
 def load_method(setting: Setting, code_dir: Path) -> Method:
     values = setting.method.model_dump()
-    name = values["method"]
-    if name in BUILT_IN:
-        return BUILT_IN[name](**values)
-    method = own_code.resolve(code_dir, name, setting.code[name])
+    name = values.pop("method")  # a subclass of a built-in method has its name fixed
+    method = BUILT_IN.get(name) or own_code.resolve(code_dir, name, setting.code[name])
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"{name} must be a subclass of uqjobs.Method.")
-    del values["method"]  # a subclass of a built-in method has its name fixed
+    if setting.revision == 1:
+        method = as_in_format_1(method)
     try:
-        return method(**values)
+        return method(**values).with_head(constant=setting.revision == 1 or tells_noise(setting.data.settings))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
@@ -45,10 +45,10 @@ def load_method(setting: Setting, code_dir: Path) -> Method:
 
 
 def load_network(setting: Setting, features: int, code_dir: Path) -> Network:
-    model = setting.model
+    model, network = setting.model, Format1Network if setting.revision == 1 else Network
     if not isinstance(model, OwnModelSettings):
-        return Network(model, features)
+        return network(model, features)
     factory = own_code.resolve(code_dir, model.factory, setting.code[model.factory])
     if not callable(factory):
         raise InputError(f"model.factory: {model.factory} must be a function or a class.")
-    return Network(model, features, factory)
+    return network(model, features, factory)

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from uqjobs.errors import InputError, suggest
+from uqjobs.own_code.import_path import Added, added_folders
 from uqjobs.own_code.snapshots import Module, Snapshot, split_reference
 from uqjobs.paths import located, require_file
 
@@ -34,20 +35,25 @@ def snapshot(reference: str, base: Path) -> Snapshot:
         roots = [root, path.parent, base, outside]
     else:
         entry, roots = location, [base, Path.cwd()]
-        if (found := _locate(entry, roots)) is None:
+        if (found := _locate(entry, roots, Added([], []))) is None:
             return _installed(entry)
         path = found
-    modules = _with_imports(entry, path, roots)
+    added = Added([], [])
+    while True:  # a module may extend the import path for those that were looked for before it
+        modules = _with_imports(entry, path, roots, added)
+        known, added = added, added_folders(modules.values(), added)
+        if added == known:
+            break
     _check_defines(modules[entry], name)
     return Snapshot(entry, modules)
 
 
-def _with_imports(entry: str, path: Path, roots: list[Path]) -> dict[str, Module]:
+def _with_imports(entry: str, path: Path, roots: list[Path], added: Added) -> dict[str, Module]:
     modules: dict[str, Module] = {}
     waiting = [entry]
     while waiting:
         name = waiting.pop()
-        if not name or name in modules or (file := path if name == entry else _locate(name, roots)) is None:
+        if not name or name in modules or (file := path if name == entry else _locate(name, roots, added)) is None:
             continue
         try:
             modules[name] = Module.read(file) if file.exists() else Module("", file)  # a folder without __init__.py
@@ -59,17 +65,23 @@ def _with_imports(entry: str, path: Path, roots: list[Path]) -> dict[str, Module
     return modules
 
 
-def _locate(name: str, roots: list[Path]) -> Path | None:
+def is_local(name: str, file: Path) -> bool:
+    return name.partition(".")[0] not in _SHARED and file.suffix == ".py" and not _is_installed(file)
+
+
+def _locate(name: str, roots: list[Path], added: Added) -> Path | None:
     """The file of a local module: one beside the user's files, or on the import path but not installed."""
     top, *rest = name.split(".")
     if top in _SHARED or not top.isidentifier():
         return None
+    roots = [*(folder for folder in added.first if not _is_installed(folder)), *roots]
     places = [root / top for root in roots if _source_at(root / top)]
     if not places and (spec := _spec(top)):
         found = spec.submodule_search_locations or ([spec.origin.removesuffix(".py")] if spec.origin else [])
         places = [Path(place) for place in found if not _is_installed(Path(place))]
     elif not places:  # as in Python, a folder without __init__.py comes last
-        places = [root / top for root in roots]
+        places = [root / top for root in (*roots, *added.last) if root in roots or not _is_installed(root)]
+        places.sort(key=lambda place: not _source_at(place))
     for place in (place.joinpath(*rest) for place in places):
         if source := _source_at(place):
             return source

@@ -7,27 +7,28 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from uqjobs.digests import digest_of
 from uqjobs.errors import InputError, suggest
+from uqjobs.own_code.discovery import is_local
+from uqjobs.own_code.places import PREFIX, describe
 from uqjobs.own_code.snapshots import Snapshot, split_reference
-
-_PREFIX = "_uqjobs_own_"
 
 
 @cache
 def resolve(code_dir: Path, reference: str, digest: str) -> Any:
     """The object that `reference` named when the sweep was loaded."""
-    return load(Snapshot.read(code_dir, digest), reference)
+    return load(Snapshot.read(code_dir, digest), reference, frozen=True)
 
 
-def load(snapshot: Snapshot, reference: str) -> Any:
+def load(snapshot: Snapshot, reference: str, *, frozen: bool = False) -> Any:
+    """`frozen` code has its source in run ids, so it may import no local module that the snapshot lacks."""
     location, name = split_reference(reference)
-    importer = _Importer(snapshot)
+    importer = _Importer(snapshot, frozen)
     if importer.package not in sys.modules:
         sys.meta_path.insert(0, importer)
         import_module(importer.package)
@@ -41,29 +42,32 @@ def load(snapshot: Snapshot, reference: str) -> Any:
     return getattr(module, name)
 
 
-def describe(error: BaseException) -> str:
-    """An exception, with the last line of the user's code that it passed through."""
-    own = [
-        f" ({frame.f_code.co_filename}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(_PREFIX)
-    ]
-    return f"{type(error).__name__}: {error}{own[-1] if own else ''}"
-
-
 class _Importer(MetaPathFinder, Loader):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.modules = snapshot.modules
+    def __init__(self, snapshot: Snapshot, frozen: bool) -> None:
+        self.modules, self.frozen = snapshot.modules, frozen
         # Equal code in two folders differs in `__file__`, by which a loader finds its data.
-        self.package = _PREFIX + digest_of([snapshot.digest, [str(module.path) for module in self.modules.values()]])
+        self.package = PREFIX + digest_of([snapshot.digest, [str(module.path) for module in self.modules.values()]])
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         package, _, name = fullname.partition(".")
+        if self.frozen and package != self.package and self._is_importing():
+            spec = PathFinder.find_spec(fullname, path)
+            if spec and spec.origin and is_local(fullname, Path(spec.origin)):
+                raise InputError(
+                    f"{spec.origin} is imported in a way that cannot be followed, so an edit to it would not retrain "
+                    "your runs. Use an `import` statement, with its folder beside your file or on PYTHONPATH."
+                )
         if package != self.package or (name and name not in self.modules):
             return None
         return ModuleSpec(fullname, self, is_package=not name or self.modules[name].is_package)
+
+    def _is_importing(self) -> bool:
+        """Whether this snapshot's own code asked for the import that is under way."""
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        caller = next((name for name in callers if name != __name__ and not name.startswith("importlib")), "")
+        return caller.startswith(self.package)
 
     def exec_module(self, module: ModuleType) -> None:
         if name := module.__name__.partition(".")[2]:

@@ -6,14 +6,14 @@ from math import prod
 from typing import Any, NamedTuple
 
 from uqjobs.data.problem import DataRef
-from uqjobs.data.settings import CubicSettings, DataSettings
+from uqjobs.data.settings import DataSettings
 from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
 from uqjobs.sweep.document import Document
 from uqjobs.sweep.identity import REVISIONS, setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.sections import Section, alternatives, merge_model, merge_train
-from uqjobs.sweep.training import MethodSettings, TrainSettings
+from uqjobs.sweep.training import MethodSettings, TrainSettings, tells_noise
 from uqjobs.sweep.variants import OVERRIDABLE, Variant, Variants, data_variants
 
 MAX_RUNS = 1_000_000
@@ -118,7 +118,7 @@ def _settings_on(data: _DataSet, blocks: list[Block], document: Document, varian
         for sample in range(block.samples(document)):
             models = variants.models(block.model, sample)
             trainings = variants.trainings(block.train, sample, has_validation)
-            methods = variants.methods(block.method, sample, block.label)
+            methods = variants.methods(block.method, sample, block.label, tells_noise(data.settings))
             if not has_validation:
                 _check_needs_no_validation(data, trainings, methods)
             for method in methods:
@@ -147,7 +147,7 @@ def _check_needs_no_validation(
     for train, key in product(trainings, ("patience", "refit")):
         if getattr(train.settings, key):
             raise InputError(f"{train.section.path_of(key)} {cause}.")
-    if isinstance(data.settings, CubicSettings) and data.settings.known_noise:
+    if tells_noise(data.settings):
         return
     for method in methods:
         if getattr(method.settings, "head", None) == "constant":

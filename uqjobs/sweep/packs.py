@@ -21,7 +21,7 @@ PACK_WEIGHTS = 20_000_000
 SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
 SECONDS_PER_RUN = 5e-4
 LAYER_WORK = {"dropout": 1.5, "dropconnect": 1.3, "bayesian": 2.5, "batchensemble": 4.0}  # against a plain network's
-LOSS_WORK = {"gaussian": 15, "vbll": 15, "student_t": 55, "evidential": 55}  # by head or method, in elements a row
+LOSS_WORK = {"gaussian": 15, "student_t": 55, "evidential": 55}  # by head or method, in elements a row
 
 TRACE_SECONDS = 0.3
 COMPILE_SECONDS = 5.0  # for a shape that is not in the cache; one that is takes a tenth of it

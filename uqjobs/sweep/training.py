@@ -1,9 +1,10 @@
 """Settings of the network, its training and the uncertainty method."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from uqjobs.data.settings import CubicSettings
 from uqjobs.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -59,11 +60,21 @@ class MethodSettings(Settings):
         """Whether a mixture is scored as the Gaussian with its moments."""
         return getattr(self, "predictive", None) == "gaussian"
 
+    def with_head(self, *, constant: bool) -> Self:
+        """With `head: auto` resolved: to one noise level if `constant`, else to one for each point."""
+        if isinstance(self, HeadSettings) and self.head == "auto":
+            return self.model_copy(update={"head": "constant" if constant else "gaussian"})
+        return self
+
+
+def tells_noise(data: Settings) -> bool:
+    return isinstance(data, CubicSettings) and data.known_noise
+
 
 class HeadSettings(MethodSettings):
     """Methods whose network outputs a mean, and perhaps the noise around it."""
 
-    head: Literal["constant", "gaussian", "student_t"] = "constant"
+    head: Literal["auto", "constant", "gaussian", "student_t"] = "auto"
     beta: Annotated[float, Field(ge=0, le=1)] = 0.5  # of the β-NLL
     min_std: NonNegativeFloat = 1e-3  # in the units of the standardised target
 
@@ -126,13 +137,14 @@ class EvidentialSettings(MethodSettings):
     per_run = ("lam",)
 
 
-class VbllSettings(MethodSettings):
+class VbllSettings(HeadSettings):
     method: Literal["vbll"] = "vbll"
+    head: Literal["auto", "constant", "gaussian"] = "auto"  # its ELBO has a closed form for Gaussian noise only
     parameterization: Literal["dense", "diagonal"] = "diagonal"
     prior_scale: PositiveFloat = 1.0
     kl_weight: NonNegativeFloat = 1.0
 
-    per_run = ("kl_weight",)
+    per_run = (*HeadSettings.per_run, "kl_weight")
 
 
 class OwnMethodSettings(MethodSettings):

@@ -52,9 +52,9 @@ class Variants:
             trainings = [training.model_copy(update={"keep": "last"}) for training in trainings]
         return self._variants(trainings, section, "train.")
 
-    def methods(self, section: Section, sample: int, label: str) -> list[Variant[MethodSettings]]:
+    def methods(self, section: Section, sample: int, label: str, known_noise: bool) -> list[Variant[MethodSettings]]:
         methods = [_method({"method": label, **point}, section) for point in section.points("method", sample)]
-        return self._variants(methods, section, "", "method")
+        return self._variants([method.with_head(constant=known_noise) for method in methods], section, "", "method")
 
     def _variants[S: Settings](
         self, points: list[S], section: Section, prefix: str, code_key: str = ""

@@ -5,7 +5,7 @@ data: {kind: cubic}
 model: {hidden: [50]}
 train: {epochs: 200, batch_size: 32, lr: 1e-2}
 methods:
-  dropout: {passes: 200}  # its masks differ from point to point, so fewer passes make a ragged band
+  dropout: {}
   dropconnect: {}
   ensemble: {members: 5}
   bayesian: {}
