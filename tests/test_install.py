@@ -6,9 +6,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.engine.harness import SOAK
+from uqjobs import load_runs
+from uqjobs.sweep.load import load_sweep
 
 ROOT = Path(__file__).parents[1]
 UV = next((path for path in (ROOT / ".tools/bin/uv", shutil.which("uv")) if path and Path(path).exists()), None)
@@ -48,4 +51,11 @@ def test_a_clean_install_runs_the_demo(source, wheel, tmp_path):
     subprocess.run([environment / "bin/uqjobs", "run", "cubic", "seeds=2"], check=True, cwd=tmp_path)
     assert "ensemble" in (tmp_path / "results/cubic/report/index.html").read_text()
     assert (tmp_path / "results/cubic/report/bands.png").exists()
+    # A table gives the same run ids as here, whatever reads it.
+    values = np.random.default_rng(0).normal(size=(100, 2))
+    np.savetxt(tmp_path / "t.csv", values, delimiter=",", header="x,y", comments="")
+    (tmp_path / "t.yaml").write_text("{data: {kind: table, path: t.csv, target: y}, seeds: 1, methods: single}")
+    subprocess.run([environment / "bin/uqjobs", "run", "t.yaml", "train.epochs=2"], check=True, cwd=tmp_path)
+    expected = {run.run_id for run in load_sweep(tmp_path / "t.yaml", ["train.epochs=2"]).sweep.runs()}
+    assert set(load_runs(tmp_path / "results/t")["run_id"]) == expected
     shutil.rmtree(environment)

@@ -135,7 +135,7 @@ def units_in_cells(file):
     name, unit = file.random.choice(file.numbers()), file.random.choice([" m2", "kg", " kilowatt hours", "%", " m/s"])
     for row in file.rows:
         row[name] = f"{row[name]}{unit}"
-    return f"Remove '{unit.strip()}'"
+    return f"without '{unit.strip()}'"
 
 
 def summary_rows(file):

@@ -46,6 +46,7 @@ TEXTS = {
     "long comments": lambda f: "# power is in MW\n" * 250 + csv(f),
     "long preamble": lambda f: "Channel,on\n" * 250 + csv(f),
     "units": lambda f: csv(f).replace("\n", "\ndegC,hPa,1/h,,-,MW\n", 1),
+    "one unit": lambda f: csv(f).replace("\n", "\n-,-,-,,,%\n", 1),
     "two exports": lambda f: csv(f[:20]) + csv(f[20:]),
     "two exports with marks and titles": lambda f: f"\ufeffDay 1\n{csv(f[:50])}\ufeffDay 2\n{csv(f[50:])}",
     "two of pandas' exports": lambda f: f[:20].to_csv() + f[20:].to_csv(),
@@ -74,6 +75,16 @@ def test_every_format_gives_the_same_data(load, plant, name):
         plant.to_parquet(name) if name.endswith("parquet") else plant.to_csv(name)
     saved = load(name)
     assert saved.digest == load(plant).digest and saved.settings.name == "t"
+
+
+def test_long_numbers_are_rounded_exactly(load):
+    """Run ids hash the values, so they must not depend on the version of pandas."""
+    values = np.random.default_rng(0).lognormal(0, 10, (300, 2))
+    frame = pd.DataFrame({"a": values[:, 0], "power": np.log(values[:, 1])})
+    frame.to_parquet("t.parquet")
+    for options in ({}, {"sep": ";", "decimal": ","}, {"float_format": "%.25e"}):
+        frame.to_csv("t.csv", index=False, **options)
+        assert load("t.csv").digest == load("t.parquet").digest
 
 
 def test_values_are_read_exactly(load, plant):
@@ -157,6 +168,8 @@ def test_a_row_that_lacks_a_cell_does_not_slip(load, plant):
     with pytest.raises(InputError, match="Row 7 has 2 values for 3 columns"):
         load("t.csv", ignore="pressure")
     assert load("t.csv", ignore="pressure", short_rows=True).digest == expected
+    numbers.insert(0, "note", ["two\nlines"] + ["ok"] * 59)
+    assert load(numbers, features=["temp"]).digest == expected
 
 
 def test_a_workbook_is_laid_out_as_text_is(load, plant):

@@ -20,6 +20,7 @@ def with_cell(frame, column, value, row=3):
     [
         ("temp", "broken", r"Row 5 of column 'temp' \('broken'\) is not a plain number"),
         ("count", "<5", r"Row 5 of column 'count' \('<5'\) is not a plain number"),
+        ("temp", "(2.5)", "with a leading minus"),
         ("power", "high", "the target must be a number"),
         ("temp", None, "Row 5 of column 'temp' has no value.*`missing: drop`"),
         ("power", "NaN", "has no value"),
@@ -47,8 +48,8 @@ def test_one_bad_cell_is_named(load, plant, column, value, message):
         ("share", [f"{row % 3}%" for row in ROWS], "not a plain number"),
         ("price", [f"${row % 3}.50" for row in ROWS], "not a plain number"),
         ("mass", [f"{row % 3} kg" for row in ROWS], "not a plain number"),
-        ("area", [f"{row % 9} m2" for row in ROWS], "Remove 'm2'"),
-        ("mass", [f"{row} {('grams', 'kilograms')[row % 2]}" for row in ROWS % 24], "Remove 'grams'"),
+        ("area", [f"{row % 9} m2" for row in ROWS], "without 'm2'"),
+        ("mass", [f"{row} {('grams', 'kilograms')[row % 2]}" for row in ROWS % 24], "without 'grams'"),
         ("price", [f"R$ {row % 4}" for row in ROWS], "not a plain number"),
         ("height", [f"{row % 2 + 5} ft {row % 11} in" for row in ROWS], "not a plain number"),
         ("lead", [f"0.{row}" if row % 4 == 0 else "ND" for row in ROWS], "not a plain number"),
@@ -303,6 +304,7 @@ def wrong():
 
 def test_a_loader_gives_the_same_runs_as_its_table(load, plant):
     Path("load.py").write_text(LOADERS)
+    plant = plant.round(6)  # the loader's own `read_csv` rounds longer numbers inexactly before pandas 3.1
     whole, numbers = load(plant), load(plant, ignore=["site", "on"])
     assert load(kind="loader", loader="load.py:frame", file="table.csv", target="power").digest == whole.digest
     assert load(kind="loader", loader="load.py:pair").digest == numbers.digest

@@ -21,7 +21,8 @@ MAX_MAGNITUDE = 1e30  # its square fits float64, and it fits float32
 
 _QUANTITY = re.compile(
     r"(?P<before>[-+−(<>≤≥~≈'=\"]*\s?(?:[A-Z]{0,2}[$€£¥₹₩₽]|[A-Z]{3} |(?i:kr|rs|fr|ca|approx)\.? )?\s?[-+−]?)"
-    r"[.,]?\d+(?:[.,' ]\d+)*(?:[eE][-+]?\d+)?\s?(?P<after>.{0,24})"
+    r"[.,]?\d+(?:[.,' ]\d+)*(?:[eE][-+]?\d+)?\s?(?P<after>.{0,24})",
+    re.ASCII,
 )
 _RANK_OR_BAND = re.compile(r"\d+(st|nd|rd|th)\b|[\d.,]+ ?(-|–|to) ?\d", re.IGNORECASE)
 _ZEROS = re.compile(r"(?<=\d)[.,]00?$")
@@ -80,7 +81,9 @@ class Column:
                 raise self.fault(
                     wrong, "is not a plain number", "Set `decimal` or `thousands` to say how it is written."
                 )
-            remedy = f"Remove {unit!r}{remedy}." if (unit := _unit(text)) else f"Correct it{remedy}."
+            unit = _unit(text)
+            action = "Write it with a leading minus" if unit in ("()", "-") else f"Write its value without {unit!r}"
+            remedy = f"{action if unit else 'Correct it'}{remedy}."
             raise self.fault(wrong, "is not a plain number", remedy, may_be_no_data=not unit)
         if (wrong := np.abs(values) > MAX_MAGNITUDE).any():
             raise self.fault(wrong, f"is infinite or beyond ±{MAX_MAGNITUDE:g}", "Correct or remove it.")
@@ -92,7 +95,7 @@ class Column:
         # Of two joined exports, one may have written 3 as `3.0`.
         texts = [whole if (whole := _ZEROS.sub("", text)) in known else text for text in self._texts]
         positions, categories = pd.factorize(np.array(texts, object), sort=True)
-        return positions[self._codes].astype(np.int64), list(categories)
+        return positions.astype(np.int64)[self._codes], list(categories)
 
     def times(self, date_format: str) -> NDArray:
         """Values that sort as the times do."""
@@ -148,15 +151,15 @@ class Column:
         return InputError(f"Row {self.cells.index[first]} of column {self.name!r}{shown} {what}{more}. {remedy}")
 
     @cached_property
-    def _distinct(self) -> tuple[NDArray[np.intp], list[Any]]:
+    def _distinct(self) -> tuple[NDArray[np.unsignedinteger], list[Any]]:
         try:
             codes, values = pd.factorize(self.cells, use_na_sentinel=False)
         except TypeError:
             raise InputError(f"Column {self.name!r} holds lists or records. Leave it out with `ignore`.") from None
-        return codes, values.tolist()
+        return codes.astype(np.min_scalar_type(len(values))), values.tolist()
 
     @property
-    def _codes(self) -> NDArray[np.intp]:
+    def _codes(self) -> NDArray[np.unsignedinteger]:
         return self._distinct[0]
 
     @cached_property

@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import warnings
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -61,7 +62,8 @@ class _Reader:
         self.used = [at for at, name in enumerate(names) if request.is_used(name)]
         self.values = [at for at, name in enumerate(names) if request.holds_values(name)]
         self.skipped = dict.fromkeys(dialect.skip_rows, LISTED)
-        self.shown = Evidence(map(self._top_cells, self.values)).decimal(dialect)
+        self.rows_are_lines = False  # until no cell is seen to span lines
+        self.decimal = Evidence(map(self._top_cells, self.values)).decimal(dialect)  # None until something shows it
 
     def sheet(self) -> Sheet:
         cells = self._read()
@@ -71,7 +73,7 @@ class _Reader:
             del cells
             cells = self._read()  # their words had made text of the number columns
         self._check_short_rows(cells)
-        if unsure := self._read_unsurely(cells):
+        if unsure := self._unsure_columns(cells):
             self.as_text |= unsure
             del cells
             cells = self._read()
@@ -90,7 +92,7 @@ class _Reader:
                     skiprows=skipped or None,
                     nrows=min(MAX_ROWS, MAX_CELLS // self.width) + 1,
                     dtype=dict.fromkeys(self.as_text, str),
-                    decimal=self.shown or ".",  # `thousands` is not passed: pandas would read 1,5 as 15
+                    decimal=self.decimal or ".",  # `thousands` is not passed: pandas would read 1,5 as 15
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     keep_default_na=False,
@@ -99,8 +101,7 @@ class _Reader:
                 )
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
-                row = next(islice(_records(self._at_data(), self.delimiter), int(found[1]) - 1, None), [])
-                number = first + int(found[1]) - 1
+                number, row = next(self._rows([first + int(found[1]) - 1]))
                 spanning = next((cell for cell in row if "\n" in cell), None)
                 raise _stray_quote(number, spanning) if spanning else too_many_values(number, self.header) from error
             if found := re.search(r"EOF inside string starting at row (\d+)", str(error)):
@@ -116,6 +117,15 @@ class _Reader:
         list(islice(_split(self.file, self.delimiter), self.header.start))
         return self.file
 
+    def _rows(self, numbers: Iterable[int]) -> Iterator[tuple[int, list[str]]]:
+        """Some rows as the file has them, by their rising numbers. Where each row is a line, the rest stay unsplit."""
+        file, at = self._at_data(), self.header.start
+        rows = _records(file, self.delimiter)
+        for number in numbers:
+            deque(islice(file if self.rows_are_lines else rows, number - at - 1), maxlen=0)
+            at = number
+            yield number, next(rows, [])
+
     def _top_cells(self, at: int) -> list[str]:
         return [row[at] for row in self.top if at < len(row)]
 
@@ -123,8 +133,10 @@ class _Reader:
         """Two stray quotes make one cell of all the lines between them. A note of several lines is not like rows."""
         between = re.compile(r"\s+" if self.delimiter == " " else f"[\n{re.escape(self.delimiter)}]")
         named, numbers = len(self.header.names), max(sum(is_typed(cells[at]) for at in cells) / 2, 1)
+        self.rows_are_lines = True
         for at in cells:
             for number, cell in cells[at][matching(cells[at], "\n")].items():
+                self.rows_are_lines = False
                 parts = [part.strip() for part in between.split(cell)]
                 is_like_rows = len(parts) >= named and Row(parts).numbers >= numbers
                 if is_like_rows or (self.width > named and cells.loc[number].iloc[named:].notna().any()):
@@ -137,24 +149,23 @@ class _Reader:
             return
         if not self.values or Row(self._top_cells(last)).numbers == 0:  # a word would not pass for a number
             return
-        suspects = set(cells.index[cells[last].isna() & cells[self.values].notna().all(axis="columns")])
-        rows = islice(_records(self._at_data(), self.delimiter), max(suspects, default=0))
-        for number, row in enumerate(rows, self.header.start + 1):
-            if len(row) <= last and number in suspects:
+        suspects = cells.index[cells[last].isna() & cells[self.values].notna().all(axis="columns")]
+        for number, row in self._rows(suspects):
+            if len(row) <= last:
                 raise InputError(
                     f"Row {number} has {len(row)} values for {last + 1} columns, so some may stand in the wrong one. "
                     "Correct it, or set `short_rows: true` if rows leave out their last cells."
                 )
 
-    def _read_unsurely(self, cells: pd.DataFrame) -> set[int]:
+    def _unsure_columns(self, cells: pd.DataFrame) -> set[int]:
         """The columns whose text is needed, since pandas may have taken it for the wrong numbers."""
         floats = {at: cells[at].to_numpy() for at in self.values if cells[at].dtype.kind == "f"}
         # pandas types a large file in pieces, so one piece of a text column may have turned `01` into 1.
         mixed = {at for at in self.values if is_mixed(cells[at])}
         mostly_text = {at for at in mixed if cells[at].isin(distinct_texts(cells[at])).mean() > 0.5}
-        if not self.shown and any(map(_has_decimal_points, floats.values())):
-            self.shown = "."
-        if self.shown:
+        if not self.decimal and any(map(_has_decimal_points, floats.values())):
+            self.decimal = "."
+        if self.decimal:
             return mostly_text
         evidence = Evidence(distinct_texts(cells[at]) for at in self.values)
         is_in_doubt = self.delimiter == ";" or evidence.decimal(self.dialect) == "," or evidence.doubtful
@@ -166,7 +177,7 @@ class _Reader:
         } | mixed
 
     def _marks(self, cells: pd.DataFrame) -> Marks:
-        dialect = self.dialect.model_copy(update={"decimal": self.shown})
+        dialect = self.dialect.model_copy(update={"decimal": self.decimal})
         return Evidence(distinct_texts(cells[at]) for at in self.values).marks(dialect, self.delimiter)
 
 

@@ -204,7 +204,7 @@ def _holds_units(row: Row, below: Sequence[Row]) -> bool:
         if folded(cell) not in MISSING
         and sum(bool(_DIGIT_FIRST.match(other[at])) for other in below if at < len(other)) > len(below) / 2
     }
-    is_plain = len(texts) > 1 or any(text[0] in "[(" for text in texts)
+    is_plain = len(texts) > 1 or any(not text[0].isalpha() for text in texts)  # such as `%` or `[m]`
     is_above_numbers = not row.is_comment and any(other.numbers for other in below)
     return is_plain and is_above_numbers and all(_UNIT.match(text.lstrip("[(")) for text in texts)
 

@@ -142,7 +142,7 @@ def _as_numbers(cells: pd.Series, decimal: str, keep_spelling: bool) -> pd.Serie
         return cells
     texts = texts.mask(texts.str.lower().isin(MISSING))
     filled = texts.dropna()
-    if filled.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() and len(filled):
+    if filled.str.fullmatch(r"(?:0|-?[1-9]\d{0,17})").all() and len(filled):
         return texts.astype("int64[pyarrow]").astype("Int64" if texts.hasnans else "int64")
     if filled.str.lower().isin(["true", "false"]).all() and len(filled) == len(texts):
         return (texts.str.lower() == "true").astype(bool)

@@ -121,8 +121,14 @@ def distinct_texts(cells: pd.Series) -> list[str]:
 
 def matching(cells: pd.Series, pattern: str) -> NDArray[np.bool_]:
     """Which cells are text in which `pattern` occurs, in any letter case. Arrow's search is the quick one."""
+    if cells.dtype.kind not in "OU":
+        return np.zeros(len(cells), bool)
+    # Searching each text once saves time for categories, but would cost time and memory for identifiers.
+    if pd.api.types.is_string_dtype(cells) and cells.head(1000).nunique() > 500:
+        found = pc.match_substring_regex(pa.array(cells, pa.large_string()), pattern, ignore_case=True)
+        return np.asarray(found.fill_null(False))
     texts = pa.array(distinct_texts(cells), pa.large_string())
-    found = texts.filter(pc.match_substring_regex(texts, pattern, ignore_case=True)).to_pylist() if len(texts) else []
+    found = texts.filter(pc.match_substring_regex(texts, pattern, ignore_case=True)).to_pylist()
     return cells.isin(found).to_numpy() if found else np.zeros(len(cells), bool)
 
 

@@ -41,9 +41,9 @@ def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> 
 def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
     """`Average` may be an ordinary category. A summary's label stands once at an end, or its numbers agree."""
     is_labelled = matching(labels, _LABEL)
-    rows, plain = np.flatnonzero(is_labelled), np.flatnonzero(~is_labelled)
-    if not len(rows) or len(plain) < 2:
+    if not 0 < is_labelled.sum() < len(labels) - 1:
         return None
+    rows, plain = np.flatnonzero(is_labelled), np.flatnonzero(~is_labelled)
     for row in rows[(rows < plain[0]) | (rows > plain[-1])][:_ROWS_COMPARED]:
         label = labels.iloc[row]
         if re.fullmatch(rf"\s*{_WORD}\W*", label, re.IGNORECASE) and (labels == label).sum() == 1:
@@ -65,9 +65,12 @@ def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
 def _totals(columns: Sequence[Values]) -> Iterator[int]:
     """Rows with no label that add up the rows above them, those below them, or both."""
     y = columns[0]
-    sums = np.cumsum(y)
-    for side, total in (("both", sums[-1] - y), ("above", sums - y), ("below", sums[-1] - sums)):
-        for row in np.flatnonzero((np.abs(y - total) <= 1e-4 * np.abs(y)) & (y != 0))[:_ROWS_COMPARED]:
+    for side in ("both", "above", "below"):
+        # A total is half of the sum that includes it.
+        sums = np.full(len(y), y.sum()) if side == "both" else y.cumsum() if side == "above" else y[::-1].cumsum()[::-1]
+        with np.errstate(all="ignore"):
+            sums /= y
+        for row in np.flatnonzero((sums > 2 - 1e-4) & (sums < 2 + 1e-4))[:_ROWS_COMPARED]:
             summed = np.r_[: row if side != "below" else 0, row + 1 if side != "above" else len(y) : len(y)]
             if np.count_nonzero(y[summed]) < (5 if side == "both" else 10):
                 continue
