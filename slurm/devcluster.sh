@@ -130,7 +130,9 @@ start_accounting() {
     start database mariadbd "${server[@]}" --socket="$socket" --pid-file="$home/state/database.pid" \
         --bind-address=127.0.0.1 --port=$database_port --skip-name-resolve --innodb-flush-log-at-trx-commit=0
     within 60 mariadb-admin --no-defaults --socket="$socket" ping
+    # slurmdbd can create its database, but with MariaDB 11.8's client it then cannot query it.
     mariadb --no-defaults --socket="$socket" <<END
+CREATE DATABASE IF NOT EXISTS slurm_acct_db;
 CREATE OR REPLACE USER 'slurm'@'127.0.0.1' IDENTIFIED BY '$password';
 GRANT ALL ON slurm_acct_db.* TO 'slurm'@'127.0.0.1';
 END
