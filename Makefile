@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test lint bench gpu soak
+.PHONY: demo install test test-cuda lint bench gpu soak
 
 demo: $(INSTALLED)
 	$(BIN)/uqjobs run cubic
@@ -12,6 +12,9 @@ install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-cuda: $(INSTALLED)
+	UQJOBS_REQUIRE_CUDA=1 $(BIN)/python -m tests.pretend_gpu $(BIN)/pytest -n 2 -m 'cuda and not slurm'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -24,11 +27,12 @@ bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.commands
 
 gpu: $(INSTALLED)
-	UQJOBS_REQUIRE_CUDA=1 $(BIN)/pytest -m cuda
+	$(BIN)/uqjobs check --device cuda
+	UQJOBS_REQUIRE_CUDA=1 $(BIN)/pytest -m 'cuda and not slurm'
 	$(BIN)/python -m tests.benchmarks.steady --device cuda
 
 soak: $(INSTALLED)
-	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/engine tests/test_install.py
+	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/engine tests/launch/test_check.py tests/test_install.py
 	$(BIN)/python -m tests.launch.soak_kills --trials 100
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/soak.sh
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/with-24.11.sh slurm/soak.sh

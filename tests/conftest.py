@@ -7,10 +7,19 @@ SHARED_UCI = Path(__file__).parents[2] / "shared" / "uci"
 
 if SHARED_UCI.is_dir():
     os.environ.setdefault("UQJOBS_DATA", str(SHARED_UCI))
+if "PRETEND_GPU" in os.environ:
+    from tests.pretend_gpu.device import install
+
+    install()
 # A developer's own cluster must never receive the tests' sweeps.
 os.environ.pop("UQJOBS_CLUSTER", None)
 # The suite runs in several processes, and a worker has one thread anyway.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not os.environ.get("UQJOBS_REQUIRE_CUDA"):
+        pytest.skip("`make test-cuda` runs it on a pretend GPU, and `make gpu` on a real one")
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from uqjobs.errors import InputError
 if TYPE_CHECKING:
     from uqjobs.analysis.report import report
     from uqjobs.inference import predict
+    from uqjobs.launch.check import check
     from uqjobs.launch.run import run
     from uqjobs.launch.slurm.cancel import cancel
     from uqjobs.launch.status import status
@@ -21,6 +22,7 @@ __all__ = [
     "Method",
     "Prediction",
     "cancel",
+    "check",
     "load_curves",
     "load_failures",
     "load_predictions",
@@ -37,6 +39,7 @@ _HOMES = {
     "Method": "methods.base",
     "Prediction": "methods.base",
     "cancel": "launch.slurm.cancel",
+    "check": "launch.check",
     "load_curves": "store.results",
     "load_failures": "store.failures",
     "load_predictions": "store.results",

@@ -60,6 +60,22 @@ def run(
 
 
 @app.command()
+def check(
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="PROFILE", help="Try a node, as one small job [env: UQJOBS_CLUSTER].")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where your results folders will be.")] = Path("results"),
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="What to train on.")] = "auto",
+    method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Try only this. May be repeated.")] = None,
+) -> None:
+    """Try in about two minutes whether sweeps work here, or on a cluster."""
+    findings = uqjobs.check(
+        cluster=cluster, out=out, device=device, methods=method or (), on_finding=lambda line: print(line, flush=True)
+    )
+    raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+@app.command()
 def status(
     directory: Directory, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
 ) -> None:

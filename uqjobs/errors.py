@@ -8,6 +8,12 @@ class InputError(Exception):
     """Something the user gave is wrong. The message names the cause; the command line exits with 2."""
 
 
+def first_line(error: BaseException) -> str:
+    """The error in one line, with its type unless its message was written for users."""
+    message = str(error).strip().partition("\n")[0]
+    return message if isinstance(error, InputError) else f"{type(error).__name__}: {message}"
+
+
 def suggest(given: object, choices: Iterable[object]) -> str:
     """A sentence that offers the nearest valid choice, if one is near, and lists the choices."""
     names = [str(choice) for choice in choices]

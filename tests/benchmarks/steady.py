@@ -22,6 +22,7 @@ from uqjobs.engine.pack import small_tensor_arithmetic
 from uqjobs.engine.products import CPU_PRODUCTS
 from uqjobs.engine.state import State
 from uqjobs.engine.training import evaluated_rows, train
+from uqjobs.sweep.costs import PATHS
 
 REPEATS = 3  # each side's best counts
 # Steady state is what a long sweep reaches, so the path is the one planned for this many seeds and epochs.
@@ -82,7 +83,7 @@ def ours(shape, method, root, device):
     folder, (group,) = prepare(
         sweep, root, f"train.epochs={shape.epochs}", f"train.evaluations={shape.evaluations}", device=device
     )
-    options = Options(device, compiled)
+    options = Options(device, PATHS[device][0 if compiled else 1])
     width = Inputs(folder, group.runs[:1], options).machine.plan.width
     small = device == "cuda" and width >= GPU_RUNS // 4
     inputs = Inputs(folder, group.runs[: max(width, GPU_RUNS if small else 2)], options)

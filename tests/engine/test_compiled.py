@@ -41,7 +41,7 @@ def start_training(out, **environment):
 
 
 def test_training_is_eager_where_there_is_no_compiler(tmp_path):
-    assert "Training eagerly" in start_training(tmp_path / "out", CXX=str(tmp_path / "absent")).communicate()[1]
+    assert "the slower `eager` path" in start_training(tmp_path / "out", CXX=str(tmp_path / "absent")).communicate()[1]
     assert set(load_runs(tmp_path / "out")["path"]) == {"eager"}
     assert_same_metrics(load_runs(tmp_path / "out"), train(small("single"), tmp_path / "eager"))
 

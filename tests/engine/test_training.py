@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pandas as pd
@@ -6,12 +7,13 @@ import pytest
 import torch
 
 from tests.engine.harness import FIVE, assert_same_metrics, prepare, small, stop_after, table, train
-from uqjobs.engine import machine
+from uqjobs.engine import machine, pack, training
+from uqjobs.engine.finishing import score_runs
 from uqjobs.engine.initial import build, initial_weights
 from uqjobs.engine.learner import Learner
 from uqjobs.engine.pack import train_pack
 from uqjobs.engine.stacking import Stacked
-from uqjobs.engine.weights import tensors_of
+from uqjobs.engine.weights import Slots, tensors_of
 from uqjobs.methods.load import BUILT_IN
 from uqjobs.methods.network import Network
 from uqjobs.store.results import load_curves, load_predictions, load_runs
@@ -168,5 +170,48 @@ def test_replayed_initial_weights_are_those_that_probly_builds(name):
     method, network, keys = BUILT_IN[name](), Network(MlpSettings(hidden=(4, 3)), features=2), range(-5, 15)
     slots = Learner(method, build(method, network, 0), 2, known_noise=False, clips=False).slots
     expected = torch.stack([slots.join(tensors_of(build(method, network, key))) for key in keys])
-    assert torch.equal(initial_weights(method, network, slots, keys, own_code=False), expected)
+    assert torch.equal(initial_weights(method, network, slots, keys), expected)
     assert len(expected.unique(dim=0)) == len(keys)
+
+
+@pytest.mark.parametrize(
+    ("initialisation", "builds"),
+    [
+        ("nn.init.orthogonal_(net[0].weight); net[2].weight.data.mul_(3).clamp_(-1, 1)", 3),
+        ("net[0].bias.data += torch.randn(4) + torch.tensor([1.0, 2, 3, 4])", 3),
+        # Each of these shows in one seed of many, which comparing a few would miss.
+        ("if torch.rand(()) > 0.9: nn.init.ones_(net[0].bias)", 41),
+        ("if torch.rand(1).numpy()[0] > 0.9: nn.init.ones_(net[0].bias)", 41),
+        ("if random.random() > 0.9: nn.init.ones_(net[0].bias)", 41),
+        ("if np.random.rand() > 0.9: nn.init.ones_(net[0].bias)", 41),
+    ],
+)
+def test_a_users_initialisation_is_replayed_only_where_that_is_exact(initialisation, builds):
+    built = []
+
+    class Own(BUILT_IN["single"]):
+        def build(self, network):
+            built.append(net := network(1))
+            exec(initialisation, {"net": net, "nn": torch.nn, "np": np, "random": random, "torch": torch})
+            return net
+
+    method, network, keys = Own(), Network(MlpSettings(hidden=(4,)), features=2), range(40)
+    models = [tensors_of(build(method, network, key)) for key in keys]
+    slots = Slots.of(models[0])
+    built.clear()
+    assert torch.equal(initial_weights(method, network, slots, keys), torch.stack(list(map(slots.join, models))))
+    assert len(built) == builds
+
+
+def test_running_out_of_memory_while_scoring_costs_no_training(tmp_path, monkeypatch):
+    sweep = small("dropout", seeds=4)
+    expected = train(sweep, tmp_path / "roomy")
+
+    def cramped(inputs, state):
+        monkeypatch.setattr(training, "_advance", lambda *_: pytest.fail("it was trained again"))
+        if len(inputs.runs) > 2:
+            raise torch.OutOfMemoryError
+        return score_runs(inputs, state)
+
+    monkeypatch.setattr(pack, "score_runs", cramped)
+    assert_same_metrics(train(sweep, tmp_path / "cramped"), expected, rtol=1e-5)

@@ -51,7 +51,7 @@ def check_own_code(folder: Folder, sweep: Sweep) -> None:
 
 
 def _check(folder: Folder, run: Run, known_noise: bool) -> None:
-    machine = machine_for(run, folder.code, Options("cpu", compiled=False), known_noise=known_noise)
+    machine = machine_for(run, folder.code, Options("cpu"), known_noise=known_noise)
     method, network, learner = machine.method, machine.network, machine.learner
     _check_keeps_seed(method, network)
     if run.setting.method.method in run.setting.code:

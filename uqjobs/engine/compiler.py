@@ -17,6 +17,8 @@ OPTIONS = {
     "pattern_matcher": False,  # its patterns are for attention and take seconds to prepare
     "size_asserts": False,  # `Stacked` picks each program by its shapes
 }
+# Otherwise reductions are chosen by timing, and a run that resumes on another node could round differently.
+CUDA_OPTIONS = {"deterministic": True}
 CPU_OPTIONS = {
     "cpp.threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
@@ -25,10 +27,6 @@ CPU_OPTIONS = {
     "realize_acc_reads_threshold": 3 * UNROLLED,
     "realize_opcount_threshold": 6 * UNROLLED,
 }
-
-
-class CannotCompile(Exception):
-    """There is no working compiler here, or it rejects this graph."""
 
 
 def load_compiler() -> None:
@@ -41,16 +39,11 @@ def load_compiler() -> None:
 def compile_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> Program:
     load_compiler()
     store_reused_values(graph, example)
-    options = {"config_patches": OPTIONS | ({} if example[0].is_cuda else CPU_OPTIONS)}
-    try:
-        with building():
-            # torch.compile would check guards at every call, and torch._inductor.compile would bypass the cache.
-            program = torch._inductor.standalone_compile(
-                graph, list(example), dynamic_shapes="from_example_inputs", options=options
-            )
-            program(*example)  # kernels may be built at the first call
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # the compiler stack has no common base class for its errors
-        raise CannotCompile(f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}") from error
+    options = {"config_patches": OPTIONS | (CUDA_OPTIONS if example[0].is_cuda else CPU_OPTIONS)}
+    with building():
+        # torch.compile would check guards at every call, and torch._inductor.compile would bypass the cache.
+        program = torch._inductor.standalone_compile(
+            graph, list(example), dynamic_shapes="from_example_inputs", options=options
+        )
+        program(*example)  # kernels may be built at the first call
     return program

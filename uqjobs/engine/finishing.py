@@ -17,7 +17,7 @@ from uqjobs.scoring.predictive import Predictive
 
 HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
 # Mixture components to score at once: what the cache holds, or enough to keep a GPU busy.
-SCORED = {"cpu": 2**19, "cuda": 2**24}
+SCORED = {"cpu": 2**19, "cuda": 2**23}
 HELD_OUT_COMPONENTS = 2**23
 
 
@@ -36,11 +36,15 @@ def score_runs(inputs: Inputs, state: State) -> Iterator[Scored]:
     finished, sizes = state.at(Stage.FINISHED), inputs.sizes
     components = inputs.members * (inputs.method.draws or 1)
     held_out = min(max(sizes.validation, sizes.calibration, 1), HELD_OUT_ROWS)
-    block = ceil(inputs.machine.plan.width / inputs.members)
-    count = block * max(1, SCORED[inputs.device] // (block * components * max(held_out, sizes.test)))
-    count = max(1, min(count, HELD_OUT_COMPONENTS // (components * held_out)))
+    block = ceil(inputs.machine.predictor(chunk_rows(sizes)).plan.width / inputs.members)
+    count = block * max(1, _scored_at_once(inputs) // (block * components * max(held_out, sizes.test)))
+    count = max(1, min(count, HELD_OUT_COMPONENTS // (components * held_out * inputs.machine.options.narrowing)))
     for runs in finished.split(count) if len(finished) else ():
         yield _Scorer(inputs, runs, components).score(state.kept[runs], state.weights[runs])
+
+
+def _scored_at_once(inputs: Inputs) -> int:
+    return SCORED[inputs.device] // inputs.machine.options.narrowing
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class _Scorer:
 
     def _test_points(self, weights: Tensor, calibration: Calibration) -> metrics.Columns:
         chunk, test, pieces = chunk_rows(self.inputs.sizes), self.inputs.positions("test"), []
-        at_once = chunk * max(1, SCORED[self.inputs.device] // (chunk * self.components * len(self.runs)))
+        at_once = chunk * max(1, _scored_at_once(self.inputs) // (chunk * self.components * len(self.runs)))
         for positions in torch.arange(test.start, test.stop).split(at_once):
             raw, y = self._predict(weights, positions)
             predictive, scores = calibration.apply(raw), calibration.conformal_scores

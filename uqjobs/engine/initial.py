@@ -3,16 +3,21 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
+from uqjobs.engine.tracing import OperatorMode, depends_on_values
 from uqjobs.engine.weights import Slots, adopt_tensors, tensors_of
 from uqjobs.methods.base import Method
 from uqjobs.methods.network import Network
+
+aten = torch.ops.aten
 
 WORTH_REPLAYING = 8  # networks
 
@@ -22,60 +27,129 @@ def build(method: Method, network: Network, key: int) -> nn.Module:
         return adopt_tensors(method.build(network))
 
 
-def initial_weights(method: Method, network: Network, slots: Slots, keys: Sequence[int], *, own_code: bool) -> Tensor:
+def initial_weights(method: Method, network: Network, slots: Slots, keys: Sequence[int]) -> Tensor:
     """`(keys, slots.size)`."""
 
-    def built(key: int) -> Tensor:
-        return slots.join(tensors_of(build(method, network, key))).detach()
+    def make() -> Tensor:
+        return slots.join(tensors_of(adopt_tensors(method.build(network)))).detach()
 
-    # Building with probly takes longer than training a small network does, so repeat only its random draws. The
-    # user's code could make those depend on the seed in ways that two samples do not show.
-    if len(keys) >= WORTH_REPLAYING and not own_code:
-        replay = _replayer(built, slots, keys[0])
-        if torch.equal(replay(keys[1:2])[0], built(keys[1])):
-            return replay(keys)
+    def built(key: int) -> Tensor:
+        with seeded(key):
+            return make()
+
+    # Building with probly takes longer than training a small network does, so repeat only its tensor operations.
+    if len(keys) >= WORTH_REPLAYING and (replay := _replayer(make, keys[0])):
+        weights = replay(keys)
+        if all(torch.equal(weights[index], built(keys[index])) for index in (1, -1)):
+            return weights
     return torch.stack([built(key) for key in keys])
 
 
-def _replayer(built: Callable[[int], Tensor], slots: Slots, key: int) -> Callable[[Sequence[int]], Tensor]:
-    with _Draws() as draws:
-        weights = built(key)
-    pieces = weights.split(slots.sizes)
-    calls = []
-    for operator, arguments, drawn in draws.calls:
-        # A draw that no tensor kept still moves the generator on.
-        target = next((piece for piece in pieces if torch.equal(piece, drawn)), drawn)
-        calls.append((getattr(target, operator), arguments))
+def _replayer(make: Callable[[], Tensor], key: int) -> Callable[[Sequence[int]], Tensor] | None:
+    """None if the seed can reach the weights in any other way than through operations on torch's draws."""
+    with seeded(key):
+        others = _other_generators()
+        with _Reads() as reads, _Operations() as operations:
+            weights = make()
+        drawn = operations.drawn()
+        if others != _other_generators() or not drawn.isdisjoint(_memory(reads.tensors + operations.read)):
+            return None
+    calls = operations.repeats(drawn, weights)
 
     def replay(keys: Sequence[int]) -> Tensor:
-        result = torch.empty(len(keys), slots.size)
-        with torch.random.fork_rng(devices=[]):
+        result = torch.empty(len(keys), len(weights))
+        with torch.random.fork_rng(devices=[]), torch.inference_mode():
             for row, key in zip(result, keys, strict=True):
                 torch.default_generator.manual_seed(key)
-                for call, arguments in calls:
-                    call(*arguments)
+                for call in calls:
+                    call()
                 row.copy_(weights)
         return result
 
     return replay
 
 
-class _Draws(TorchDispatchMode):
-    """Notes each in-place random fill, and what it drew."""
+class _Operation(NamedTuple):
+    operator: Any
+    args: Any
+    kwargs: Any
+    result: Any
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.operator.tags
+
+    def repeat(self) -> None:
+        """Run it again, leaving the new values where the old ones were."""
+        for old, new in zip(
+            tree_leaves(self.result), tree_leaves(self.operator(*self.args, **self.kwargs)), strict=True
+        ):
+            if isinstance(old, Tensor):
+                old.copy_(new)
+
+
+class _Operations(OperatorMode):
+    """Notes each operation that computes something, and the tensors whose values steer the Python code."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[tuple[str, tuple[Any, ...], Tensor]] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
+        self.operations: list[_Operation] = []
+        self.read: list[Any] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is aten.lift_fresh.default:
+            func = aten.lift_fresh_copy.default  # or a later in-place operation would change the constant
         result = func(*args, **(kwargs or {}))
-        if func in (torch.ops.aten.uniform_.default, torch.ops.aten.normal_.default):
-            self.calls.append((func.overloadpacket.__name__, args[1:], result.detach().flatten().clone()))
+        if depends_on_values(func, args):
+            self.read.append(args)
+        elif not func.is_view and not func.name().startswith("aten::empty"):
+            self.operations.append(_Operation(func, args, kwargs or {}, result))
         return result
+
+    def drawn(self) -> set[int]:
+        """The memory that holds random numbers, or anything computed from them."""
+        drawn: set[int] = set()
+        for each in self.operations:
+            if each.is_random or not drawn.isdisjoint(_memory((each.args, each.kwargs))):
+                drawn |= _memory(each.result)
+        return drawn
+
+    def repeats(self, drawn: set[int], wanted: Tensor) -> list[Callable[[], object]]:
+        """What has to run again for `wanted` to follow another seed. A draw that is not kept still moves it on."""
+        needed, calls = _memory(wanted), list[Callable[[], object]]()
+        for each in reversed(self.operations):
+            if each.is_random or _memory(each.result) & needed & drawn:
+                needed |= _memory((each.args, each.kwargs))
+                if each.operator._schema.is_mutable:
+                    calls.append(partial(each.operator._op, *each.args, **each.kwargs))
+                elif each.operator is aten.clone.default:
+                    calls.append(partial(each.result.copy_, each.args[0]))
+                elif each.operator is aten.cat.default:
+                    calls.append(partial(torch.cat, *each.args, out=each.result))
+                else:
+                    calls.append(each.repeat)
+        return calls[::-1]
+
+
+class _Reads(TorchFunctionMode):
+    """Notes the tensors whose values leave torch without any operator being called."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: list[Any] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__):
+            self.tensors.append(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _memory(values: Any) -> set[int]:
+    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
+
+
+def _other_generators() -> object:
+    return random.getstate(), repr(np.random.get_state(legacy=False))
 
 
 @contextmanager

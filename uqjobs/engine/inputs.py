@@ -78,9 +78,7 @@ class Inputs:
         weights, keys = torch.empty(len(self.keys), slots.size), self.keys.cpu()
         for runs in built_alike.values():
             networks = self.networks(torch.tensor(runs))
-            weights[networks] = initial_weights(
-                self._methods[runs[0]], machine.network, slots, keys[networks].tolist(), own_code=machine.own_code
-            )
+            weights[networks] = initial_weights(self._methods[runs[0]], machine.network, slots, keys[networks].tolist())
         return weights.view(len(self.runs), self.members, -1).to(self.device)
 
     def _fill(self, table: np.ndarray, problem: Problem) -> None:

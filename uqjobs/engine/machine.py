@@ -1,7 +1,7 @@
 """The programs that train and predict for one shape of run, built once in each process."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from uqjobs.engine import screening
 from uqjobs.engine.initial import build
 from uqjobs.engine.learner import SCALARS, Learner
 from uqjobs.engine.stacking import Block, Plan, Stacked
+from uqjobs.engine.tracing import Program
 from uqjobs.methods.load import load_method, load_network
-from uqjobs.sweep.costs import Device, Workload
+from uqjobs.sweep.costs import PATHS, Device, Workload
 from uqjobs.sweep.packs import step_shape
 from uqjobs.sweep.runs import Run
 from uqjobs.sweep.timeline import Timeline
@@ -22,13 +23,24 @@ log = logging.getLogger("uqjobs")
 
 KEPT = 4  # machines; each can hold a GPU's worth of graph memory
 SCREENED_SEEDS = 8
+TRIALS, TRIAL_NETWORKS = 3, 5
 
 
 @dataclass(frozen=True)
 class Options:
     device: Device
-    compiled: bool
-    narrowing: int = 1  # divides the width of blocks, after memory ran out
+    path: str = "eager"  # one of `PATHS`
+    narrowing: int = 1  # divides the width of blocks and what is scored at once, after memory ran out
+
+    @property
+    def compiled(self) -> bool:
+        return "compiled" in self.path
+
+    def slower(self) -> "Options":
+        """The next path, and after a GPU's last one the CPU."""
+        paths = PATHS[self.device]
+        following = paths[paths.index(self.path) + 1 :]
+        return replace(self, path=following[0]) if following else Options("cpu")
 
 
 class Machine:
@@ -36,31 +48,39 @@ class Machine:
         setting, sizes = run.setting, run.sizes
         self.method = load_method(setting, code_dir)
         self.network = load_network(setting, sizes.features, code_dir)
-        self.own_code = bool(setting.code)
         self.learner = Learner(
             self.method,
-            self._model(0).to(options.device),
+            self._model(0),
             sizes.features,
             known_noise=known_noise,
             clips=setting.train.clip_norm is not None,
         )
         self.model_for_each_network = False
-        workload = Workload(Timeline.of(setting.train, sizes.train).batch, self._layers())
-        self.plan = Plan(
-            options.device,
-            max(1, workload.width(options.device, options.compiled) // options.narrowing),
-            options.compiled,
-            workload.in_lanes(options.device, options.compiled) and options.narrowing == 1,
-        )
-        if self.own_code:
-            self._screen(setting.label)
-        self.step = Stacked(self.learner.step, self.plan, recurrent=True)
-        self.predict = Stacked(self.learner.predict, self.plan)
+        self.options, self.layers = options, self._layers()
+        batch = Timeline.of(setting.train, sizes.train).batch
+        if setting.code and not self._stackable(setting.label, batch):
+            self.options = replace(options, path="single")
+        self.plan = self._plan(batch)
+        self.step = Stacked(self.learner.step, self.plan, recurrent=True, trial_calls=self._trial_calls)
+        self._predictors: dict[Plan, Stacked] = {}
+
+    def predictor(self, rows: int) -> Stacked:
+        """Predicts so many rows at a time. Memory sets the width of a GPU's blocks, so more rows make them narrower."""
+        plan = self._plan(rows) if self.plan.device == "cuda" else self.plan
+        return self._predictors.setdefault(plan, Stacked(self.learner.predict, plan, trial_calls=self._trial_calls))
 
     def enter(self, block: Block, keys: Tensor) -> None:
         """Get ready to compute `block`, given the key of every network that it could hold."""
         if self.model_for_each_network:
-            self.learner.model = self._model(int(keys[block.networks])).to(self.plan.device)
+            self.learner.model = self._model(int(keys[block.networks]))
+
+    def _plan(self, rows: int) -> Plan:
+        options, workload = self.options, Workload(rows, self.layers)
+        if options.path == "single":
+            return Plan(options.device, 1, options.path)
+        width = max(1, workload.width(options.device, options.compiled) // options.narrowing)
+        in_lanes = workload.in_lanes(options.device, options.compiled) and options.narrowing == 1
+        return Plan(options.device, width, options.path, in_lanes)
 
     def _model(self, key: int) -> nn.Module:
         return build(self.method, self.network, key)
@@ -70,19 +90,32 @@ class Machine:
             matrices = [weight for weight in self.network(1).parameters() if weight.dim() > 1]
         return tuple((weight[0].numel(), len(weight)) for weight in matrices) or ((self.network.features, 1),)
 
-    def _screen(self, label: str) -> None:
+    def _stackable(self, label: str, batch: int) -> bool:
+        """Try the user's code on the CPU. What cannot be used at all raises an error."""
         models = [self._model(key) for key in range(SCREENED_SEEDS)]
-        scalars = [1.0] * len(SCALARS) + [getattr(self.method, name) for name in self.method.per_run]
-        examples = screening.examples_for(self.learner, models[:2], torch.tensor(scalars).to(self.plan.device))
+        examples = screening.examples_for(self.learner, models[:2], self._trial_scalars())
         screening.check_repeatable(self.learner, examples)
         if attribute := screening.seed_dependent_attribute(models):
             self.model_for_each_network = True
             reason: str | None = f"its `{attribute}` differs between seeds and is not a tensor"
         else:
-            reason = screening.why_not_stackable(replace(self.plan, compiled=False), examples)
+            plan = self._plan(batch)
+            reason = screening.why_not_stackable(Plan("cpu", plan.width, in_lanes=plan.in_lanes), examples)
         if reason:
             log.warning("%s cannot be stacked, so its runs train one at a time: %s.", label, reason.rstrip("."))
-            self.plan = Plan(self.plan.device, width=1, traced=False)
+        return not reason
+
+    def _trial_calls(self, function: Program, example: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Made-up data, so that whether a path is trusted does not depend on which runs came first."""
+        models = [self._model(key) for key in range(min(TRIAL_NETWORKS, len(example[0])))]
+        rows = example[-1].shape[1] // (self.learner.features + (function == self.learner.step))
+        scalars = self._trial_scalars()
+        return [screening.examples_for(self.learner, models, scalars, rows, step)[function] for step in range(TRIALS)]
+
+    def _trial_scalars(self) -> Tensor:
+        usual = {"weight_decay": 1e-3, "train_rows": 1000.0}
+        per_run = [getattr(self.method, name) for name in self.method.per_run]
+        return torch.tensor([usual.get(name, 1.0) for name in SCALARS] + per_run)
 
 
 _machines: dict[Hashable, Machine] = {}

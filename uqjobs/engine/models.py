@@ -37,7 +37,7 @@ def apply_model(folder: Folder, attempt: str, run: Run, problem: Problem, x: NDA
     saved, fitted = _read(folder, attempt, run.run_id, "weights"), _read(folder, attempt, run.run_id, "calibration")
     if not saved:
         raise InputError("The chosen run's weights were not saved. Run the sweep again with save_models=true.")
-    machine = machine_for(run, folder.code, Options("cpu", compiled=False), known_noise=problem.noise_var is not None)
+    machine = machine_for(run, folder.code, Options("cpu"), known_noise=problem.noise_var is not None)
     method, slots = load_method(run.setting, folder.code), machine.learner.slots
     members, passes = range(method.networks), method.draws or 1
     weights = torch.stack([slots.join({name: value[member] for name, value in saved.items()}) for member in members])

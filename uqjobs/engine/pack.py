@@ -9,27 +9,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from uqjobs.engine.checkpoints import Saved, read_checkpoints, sweep_up, write_checkpoint
-from uqjobs.engine.compiler import CannotCompile
+from uqjobs.engine.checkpoints import Arrays, read_checkpoints, sweep_up, was_compiled, write_checkpoint
 from uqjobs.engine.finishing import score_runs
+from uqjobs.engine.gpus import gpu_fault
 from uqjobs.engine.inputs import Inputs
 from uqjobs.engine.machine import Options, forget_machines
 from uqjobs.engine.saving import save_pack
+from uqjobs.engine.stacking import PathFailed
 from uqjobs.engine.state import State
 from uqjobs.engine.training import train
-from uqjobs.methods.load import BUILT_IN
-from uqjobs.methods.network import Network
 from uqjobs.store.folder import Folder
-from uqjobs.sweep.costs import Device
+from uqjobs.sweep.costs import PATHS, Device
 from uqjobs.sweep.packs import step_shape
 from uqjobs.sweep.runs import Run
-from uqjobs.sweep.training import MlpSettings
 
 log = logging.getLogger("uqjobs")
 
 MAX_NARROWING = 4096
 
-_uncompilable: set[Hashable] = set()  # shapes, so that each is tried once and not with every pack
+# What a shape takes in place of a path that failed, so that each is tried once and not with every pack.
+_instead: dict[tuple[Hashable, Options], Options] = {}
+
+
+class GpuLost(Exception):
+    """A faulty kernel has left CUDA unusable in this process. Another process can try a slower path."""
 
 
 def train_pack(
@@ -38,24 +41,23 @@ def train_pack(
     *,
     device: Device,
     compiled: bool,
+    skipped_paths: int = 0,
     should_stop: Callable[[], bool] = lambda: False,
     on_saved: Callable[[Sequence[str]], object] = lambda run_ids: None,
     checkpoint_seconds: float = 60.0,
 ) -> bool:
-    """Returns True once every run is in a shard, or False, after a checkpoint, if `should_stop` said so."""
+    """Returns True once every run is in a shard, or False, after a checkpoint, if `should_stop` said so.
+
+    `skipped_paths` passes over so many of the fastest paths, such as ones that ended an earlier process.
+    """
     job = _Job(folder, should_stop, on_saved, checkpoint_seconds)
-    saved = read_checkpoints(folder, [run.run_id for run in runs], device)
-    by_path: dict[bool, list[Run]] = {}
+    begun = was_compiled(folder, device)
+    by_path: dict[str, list[Run]] = {}
     for run in runs:  # a run that has begun keeps its arithmetic, even if the sweep has grown since
-        by_path.setdefault(saved[run.run_id].compiled if run.run_id in saved else compiled, []).append(run)
+        paths = PATHS[device][0 if begun.get(run.run_id, compiled) else 1 :]
+        by_path.setdefault(paths[min(skipped_paths, len(paths) - 1)], []).append(run)
     with small_tensor_arithmetic():
         return all(job.run(part, Options(device, path)) for path, part in by_path.items())
-
-
-def warm_up() -> None:
-    """Pay for probly's lazy imports once, before a fork."""
-    for method in BUILT_IN.values():
-        method().build(Network(MlpSettings(), features=1))
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,16 @@ class _Job:
 
     def run(self, runs: Sequence[Run], options: Options) -> bool:
         shape = step_shape(runs[0].setting, runs[0].sizes)
-        options = replace(options, compiled=options.compiled and shape not in _uncompilable)
+        while (shape, options) in _instead:
+            options = _instead[shape, options]
         try:
             return self._train_and_store(runs, options)
-        except CannotCompile as error:
-            log.warning("Training eagerly, which is slower, since the step cannot be compiled here. %s", error)
-            _uncompilable.add(shape)
+        except PathFailed as error:
+            slower = _instead[shape, options] = replace(options, path=error.path).slower()
+            instead = f"the slower `{slower.path}` path" if slower.device == options.device else "the CPU"
+            log.warning("The `%s` path does not work here, so training takes %s. %s", error.path, instead, error)
+            if options.device == "cuda" and gpu_fault():
+                raise GpuLost from error
             parts = [runs]
         except torch.OutOfMemoryError:
             if len(runs) == 1 and options.narrowing >= MAX_NARROWING:
@@ -100,13 +106,18 @@ class _Job:
         def interrupted() -> bool:
             return self.should_stop() or time.monotonic() - began >= self.checkpoint_seconds
 
-        while not train(inputs, state, interrupted):
+        def checkpoint(*unneeded: str) -> None:
+            nonlocal began
             charge_time()
-            arrays = {name: tensor.cpu().numpy() for name, tensor in vars(state).items()}
+            arrays = {name: tensor.cpu().numpy() for name, tensor in vars(state).items() if name not in unneeded}
             write_checkpoint(self.folder, run_ids, arrays, options.device, options.compiled)
+            began = time.monotonic()
+
+        while not train(inputs, state, interrupted):
+            checkpoint()
             if self.should_stop():
                 return False
-            began = time.monotonic()
+        checkpoint("moments")  # so that a fault while scoring, such as lack of memory, costs no training
         scored = list(score_runs(inputs, state))
         charge_time()
         save_pack(inputs, state, scored)
@@ -115,10 +126,11 @@ class _Job:
         return True
 
 
-def _resume(state: State, run_ids: list[str], saved: dict[str, Saved]) -> None:
-    if rows := [row for row, run_id in enumerate(run_ids) if run_id in saved]:
-        for name, tensor in vars(state).items():
-            tensor[rows] = torch.from_numpy(np.stack([saved[run_ids[row]].arrays[name] for row in rows])).to(tensor)
+def _resume(state: State, run_ids: list[str], saved: dict[str, Arrays]) -> None:
+    for name, tensor in vars(state).items():
+        if rows := [row for row, run_id in enumerate(run_ids) if name in saved.get(run_id, ())]:
+            values = np.stack([saved[run_ids[row]][name] for row in rows])
+            tensor[torch.tensor(rows)] = torch.from_numpy(values).to(tensor)
 
 
 @contextmanager

@@ -28,24 +28,37 @@ def predict(
     dtype: torch.dtype,
 ) -> Predictive:
     """`(members * passes * components, runs, points)`. Aleatoric variance is zero where the method leaves it open."""
-    plan, learner = machine.plan, machine.learner
-    (runs, members, _), points = weights.shape, x.shape[1]
+    predictor, learner = machine.predictor(chunk), machine.learner
+    plan, (runs, members, _), points = predictor.plan, weights.shape, x.shape[1]
     chunks = torch.nn.functional.pad(x, (0, 0, 0, -points % chunk)).view(runs, -1, chunk * learner.features)
     parameters, buffers = weights.flatten(0, 1).split([learner.trained.size, learner.fixed.size], 1)
-    results = []
+    stacked: Tensor | None = None
     for block in plan.blocks(torch.arange(runs * members)):
         machine.enter(block, keys)
-        owners = block.padded // members
-        vectors = aligned(parameters[block.padded]), aligned(buffers[block.padded]), scalars[owners]
+        # Where a block has room to spare, each network takes several places in it, and each computes other passes.
+        start, count, width = int(block.networks[0]), len(block.networks), len(block.padded)
+        at_once = min(passes, width // count)
+        place = torch.arange(width).clamp(max=at_once * count - 1)
+        networks = block.networks[place % count].to(x.device)
+        pass_of_place = (torch.arange(0, passes, at_once)[:, None] + place // count).clamp(max=passes - 1)
+        owners = networks // members
+        vectors = aligned(parameters[networks]), aligned(buffers[networks]), scalars[owners]
         fixed = [plan.arrange(vector) for vector in vectors]
         # A pass has one key for all chunks, so that it is one function of x where the noise is in the weights.
-        pass_keys = plan.arrange(step_keys(keys[block.padded], Phase.PREDICT, range(passes))).unbind()
-        inputs = plan.arrange(chunks[owners].transpose(0, 1)).unbind()
-        program = machine.predict.program_for(*fixed, pass_keys[0], inputs[0])
-        outputs = torch.stack([program(*fixed, key, rows)[0] for key in pass_keys for rows in inputs])
-        results.append(plan.restore(outputs)[:, : len(block.networks)])
-    stacked = torch.cat(results, 1).view(passes, chunks.shape[1], runs, members, len(learner.fields), -1, chunk)
-    by_field = stacked.permute(4, 3, 0, 5, 2, 1, 6).to(dtype, memory_format=torch.contiguous_format)
+        all_keys = step_keys(keys[block.networks], Phase.PREDICT, range(passes))
+        pass_keys = plan.arrange(all_keys[pass_of_place, place % count]).unbind()
+        for index, each_run in enumerate(chunks.unbind(1)):
+            rows = plan.arrange(each_run[owners])
+            program = predictor.program_for(*fixed, pass_keys[0], rows)
+            for first, key in zip(range(0, passes, at_once), pass_keys, strict=True):
+                output = plan.restore(program(*fixed, key, rows)[0])
+                if stacked is None:
+                    stacked = output.new_empty(chunks.shape[1], passes, runs * members, output.shape[1])
+                target = stacked[index, first : first + at_once, start : start + count]
+                target.copy_(output[: len(target) * count].view_as(target))
+    assert stacked is not None
+    stacked = stacked.view(len(stacked), passes, runs, members, len(learner.fields), -1, chunk)
+    by_field = stacked.permute(4, 3, 1, 5, 2, 0, 6).to(dtype, memory_format=torch.contiguous_format)
     fields = dict(zip(learner.fields, by_field.flatten(1, 3).flatten(-2)[..., :points], strict=True))
     fields = with_sound_variances(machine.method, fields)
     zero = fields["mean"].new_zeros(()).expand_as(fields["mean"])

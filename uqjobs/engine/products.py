@@ -1,4 +1,4 @@
-"""Faster routes for the matrix products of a stacked graph on the CPU."""
+"""Faster routes for the matrix products of a stacked graph."""
 
 from typing import Any
 
@@ -40,6 +40,12 @@ def _large_product(left: Tensor, right: Tensor, bias: Tensor | None = None, **sc
     return product if bias is None else product + bias
 
 
+def _outer_product(left: Tensor, right: Tensor) -> Any:
+    """Every one-output layer's gradient has one. cuBLAS is slow at it, and torch's own kernel needs a C compiler."""
+    return left * right if left.shape[-1] == 1 else NotImplemented
+
+
+CUDA_PRODUCTS: Rewrites = {aten.bmm.default: _outer_product}
 CPU_PRODUCTS: Rewrites = {
     aten.bmm.default: _narrow_product,
     aten.mm.default: _large_product,

@@ -26,12 +26,14 @@ ROUNDING = 1e-6  # of a variance, in standardised units
 Examples = dict[Program, list[Tensor]]  # the arguments of each function for two networks, stacked
 
 
-def examples_for(learner: Learner, models: Sequence[nn.Module], scalars: Tensor) -> Examples:
-    generator = torch.Generator().manual_seed(0)
+def examples_for(
+    learner: Learner, models: Sequence[nn.Module], scalars: Tensor, count: int = ROWS, step: int = 0
+) -> Examples:
+    generator = torch.Generator().manual_seed(step)
     weights = torch.stack([learner.slots.join(tensors_of(model)).detach() for model in models]).cpu()
     parameters, buffers = weights.split([learner.trained.size, learner.fixed.size], 1)
-    rows = torch.randn(len(models), ROWS, learner.features + 1, generator=generator)
-    (keys,) = step_keys(torch.arange(len(models)), Phase.TRAIN, range(1))
+    rows = torch.randn(len(models), count, learner.features + 1, generator=generator)
+    (keys,) = step_keys(torch.arange(len(models)), Phase.TRAIN, range(step, step + 1))
     clock = torch.tensor([1e-2, 1, 0.5]).expand(len(models), -1)
     moments = torch.zeros_like(parameters), torch.ones_like(parameters)
     common = parameters, buffers, scalars.expand(len(models), -1)

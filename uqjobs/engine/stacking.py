@@ -11,10 +11,22 @@ from torch import Tensor, fx
 from uqjobs.engine.compiler import compile_graph
 from uqjobs.engine.cuda_graph import CudaGraph
 from uqjobs.engine.lanes import InLanes
-from uqjobs.engine.products import CPU_PRODUCTS
+from uqjobs.engine.products import CPU_PRODUCTS, CUDA_PRODUCTS
 from uqjobs.engine.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
-from uqjobs.engine.tracing import Program, simplify, trace
+from uqjobs.engine.tracing import Program, move_to, simplify, trace
+from uqjobs.engine.verification import verify
+from uqjobs.errors import InputError, first_line
 from uqjobs.sweep.costs import LANES, Device
+
+TrialCalls = Callable[[Program, Sequence[Tensor]], Sequence[Sequence[Tensor]]]
+
+
+class PathFailed(Exception):
+    """A program cannot be built for this path here, or computes the wrong thing. A slower path may work."""
+
+    def __init__(self, path: str, cause: Exception) -> None:
+        super().__init__(first_line(cause))
+        self.path = path
 
 
 class Block(NamedTuple):
@@ -30,17 +42,17 @@ class Plan:
 
     device: Device
     width: int
-    compiled: bool = False
+    path: str = "eager"  # one of `PATHS`
     in_lanes: bool = False
-    traced: bool = True  # otherwise Python runs the function anew for each network and step
 
     @property
-    def path(self) -> str:
-        if not self.traced:
-            return "single"
-        if self.device == "cuda":
-            return "compiled+graph" if self.compiled else "graph"
-        return "compiled" if self.compiled else "eager"
+    def compiled(self) -> bool:
+        return "compiled" in self.path
+
+    @property
+    def traced(self) -> bool:
+        """Otherwise Python runs the function anew for each network and step."""
+        return self.path != "single"
 
     def blocks(self, networks: Tensor) -> Iterator[Block]:
         width = self._width_for(len(networks))
@@ -68,23 +80,42 @@ class Plan:
 
 
 class Stacked:
-    """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs at the next call."""
+    """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs at the next call.
 
-    def __init__(self, function: Program, plan: Plan, *, recurrent: bool = False) -> None:
-        self.function, self.plan, self.recurrent = function, plan, recurrent
+    `trial_calls` makes up arguments like the example's, on which each GPU program is verified before it is used.
+    """
+
+    def __init__(
+        self, function: Program, plan: Plan, *, recurrent: bool = False, trial_calls: TrialCalls | None = None
+    ) -> None:
+        self.function, self.plan, self.recurrent, self.trial_calls = function, plan, recurrent, trial_calls
         self._programs: dict[Hashable, Program] = {}
         self._graphs: dict[tuple[torch.Size, ...], fx.GraphModule] = {}
 
     def program_for(self, *example: Tensor) -> Program:
         shapes = tuple((tensor.shape, tensor.is_contiguous()) for tensor in example)
         if shapes not in self._programs:
-            self._programs[shapes] = self._build(example)
+            self._programs[shapes] = self._verified(example)
         return self._programs[shapes]
+
+    def _verified(self, example: Sequence[Tensor]) -> Program:
+        if self.plan.device == "cpu" and not self.plan.compiled:
+            return self._build(example)
+        try:
+            program = self._build(example)
+            if self.trial_calls and self.plan.device == "cuda":
+                calls = self.trial_calls(self.function, example)
+                verify(program, self.function, calls, example, recurrent=self.recurrent)
+        except (torch.OutOfMemoryError, InputError):
+            raise
+        except Exception as error:  # compilers and drivers have no common base class for their errors
+            raise PathFailed(self.plan.path, error) from error
+        return program
 
     def _build(self, example: Sequence[Tensor]) -> Program:
         plan = self.plan
         if not plan.traced:
-            return _unstacked(self.function)
+            return _unstacked(self.function if plan.device == "cpu" else _with_default_device(self.function))
         graph = self._single_graph([plan.restore(tensor)[0].contiguous() for tensor in example])
         stack: Callable[..., Sequence[Tensor]] = torch.vmap(graph) if plan.width > 1 else _unstacked(graph)
         if plan.in_lanes:
@@ -93,15 +124,19 @@ class Stacked:
         def stacked_function(*tensors: Tensor) -> list[Tensor]:
             return _filled(stack(*map(Tensor.contiguous, tensors)), tensors[0], plan)
 
-        stacked = simplify(trace(stacked_function, example, CPU_PRODUCTS if plan.device == "cpu" else {}))
+        stacked = simplify(trace(stacked_function, example, CPU_PRODUCTS if plan.device == "cpu" else CUDA_PRODUCTS))
+        stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel
         program = compile_graph(stacked, example) if plan.compiled else _without_autograd(stacked.forward)
-        return CudaGraph(program, example, recurrent=self.recurrent) if plan.device == "cuda" else program
+        return CudaGraph(program, example, recurrent=self.recurrent) if "graph" in plan.path else program
 
     def _single_graph(self, example: Sequence[Tensor]) -> fx.GraphModule:
         shapes = tuple(tensor.shape for tensor in example)
         if shapes not in self._graphs:
+            # Traced on the CPU, where code that names no device works, and where its constants cost no transfer.
+            device, example = example[0].device, [tensor.cpu() for tensor in example]
             graph = trace(self.function, example, COMPILED_REWRITES if self.plan.compiled else REWRITES)
-            self._graphs[shapes] = simplify(trace(torch.func.functionalize(graph), example, FUNCTIONAL_REWRITES))
+            graph = simplify(trace(torch.func.functionalize(graph), example, FUNCTIONAL_REWRITES))
+            self._graphs[shapes] = move_to(graph, device)
         return self._graphs[shapes]
 
 
@@ -114,6 +149,14 @@ def _without_autograd(program: Program) -> Program:
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch._C._AutoDispatchBelowADInplaceOrView():  # inference_mode's speed, with ordinary results
             return program(*tensors)
+
+    return call
+
+
+def _with_default_device(function: Program) -> Program:
+    def call(*tensors: Tensor) -> Sequence[Tensor]:
+        with tensors[0].device:
+            return function(*tensors)
 
     return call
 

@@ -56,17 +56,36 @@ def simplify(module: fx.GraphModule) -> fx.GraphModule:
     return module
 
 
-class _Recorder(TorchDispatchMode):
+def move_to(module: fx.GraphModule, device: torch.device) -> fx.GraphModule:
+    """Put a CPU graph's constants, and the tensors that it makes, on a device."""
+    if device.type == "cpu":
+        return module
+    for node in module.graph.nodes:
+        if node.op == "get_attr":
+            setattr(module, node.target, getattr(module, node.target).to(device))
+        elif node.target is aten._to_copy.default and not isinstance(node.args[0], fx.Node):  # a Python number
+            node.target, node.kwargs = aten.scalar_tensor.default, {"dtype": node.kwargs["dtype"], "device": device}
+        else:
+            node.args, node.kwargs = tree_map_only(torch.device, lambda _: device, (node.args, node.kwargs))
+    module.recompile()
+    return module
+
+
+class OperatorMode(TorchDispatchMode):
+    """Sees each operator that runs while it is active."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it
+
+
+class _Recorder(OperatorMode):
     def __init__(self, rewrites: Rewrites) -> None:
         super().__init__()
         self.rewrites = rewrites
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
         self.nodes: dict[int, tuple[fx.Node, Tensor]] = {}  # holding the tensor keeps its id from being reused
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it would import it
 
     def bind(self, value: Any, node: fx.Node) -> None:
         if isinstance(value, Tensor):
@@ -88,7 +107,7 @@ class _Recorder(TorchDispatchMode):
             with self:
                 if (result := self.rewrites[func](*args, **kwargs)) is not NotImplemented:
                     return result
-        if _depends_on_values(func, args):
+        if depends_on_values(func, args):
             raise DependsOnValues(f"it branches on a tensor's values, or a shape depends on them ({func})")
         if func is aten.lift_fresh.default:
             func = aten.lift_fresh_copy.default  # or a later in-place operation would change the constant
@@ -98,7 +117,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def _depends_on_values(func: Any, args: Any) -> bool:
+def depends_on_values(func: Any, args: Any) -> bool:
     if func in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default):
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     return torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags

@@ -13,6 +13,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 from uqjobs.errors import InputError
+from uqjobs.launch.hardware import Hardware
 from uqjobs.launch.messages import Failed, Notice, Order, PackEnded, Refused, Saved, Started, Training, describe_exit
 from uqjobs.store.failures import Cause, Failure, record_failure
 
@@ -23,6 +24,8 @@ INTERRUPT_GRACE_SECONDS = 2.0  # for workers to write their checkpoints after Ct
 
 # Each worker is one thread, and threads started before a fork would be lost in it.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# From torch 2.14, some ordinary CUDA operators are otherwise built at their first call, which needs a C compiler.
+PREBUILT_KERNELS = {"TORCH_DISABLE_NATIVE_JIT": "1"}
 
 
 def usable_cpus() -> int:
@@ -39,13 +42,16 @@ def checkpoint_seconds() -> float:
 
 @dataclass
 class LocalTraining:
-    """One order being carried out. The fields after `on_change` say how far it has come."""
+    """One order being carried out. The fields after `on_notice` say how far it has come."""
 
     order: Order
     log_file: str | None = None  # where this process's output goes, if it is kept
     should_stop: Callable[[], bool] = lambda: False
     on_change: Callable[["LocalTraining"], None] = lambda _: None
+    on_notice: Callable[[int, str], object] = log.log
 
+    hardware: Hardware | None = None
+    workers: int = 0
     running: list[str] = field(default_factory=list)
     saved: set[str] = field(default_factory=set)
     failures: list[Failure] = field(default_factory=list)
@@ -72,7 +78,7 @@ class LocalTraining:
                 message = f"The pool of workers {describe_exit(status)}."
                 self.fail(Failure(run_ids=list(self.left), cause=cause, message=message))
                 return
-            log.warning("The pool of workers %s. Starting another.", describe_exit(status))
+            self.on_notice(logging.WARNING, f"The pool of workers {describe_exit(status)}. Starting another.")
 
     def fail(self, failure: Failure, traceback: str = "") -> None:
         failure.log = self.log_file
@@ -87,7 +93,7 @@ class LocalTraining:
             [sys.executable, "-P", "-u", "-m", "uqjobs.launch.pool_main", str(theirs.fileno())],
             stdin=subprocess.PIPE,
             pass_fds=[theirs.fileno()],
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | ONE_THREAD | PREBUILT_KERNELS | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,
         )
         theirs.close()
@@ -127,8 +133,11 @@ class LocalTraining:
         match message:
             case Refused(reason):
                 raise InputError(reason)
+            case Hardware():
+                self.hardware = message
             case Started(device, workers):
-                log.info("Training on %s. Runs: %s. Workers: %d.", device, f"{len(self.left):,}", workers)
+                self.workers = workers
+                self.on_notice(logging.INFO, f"Training on {device}. Runs: {len(self.left):,}. Workers: {workers}.")
             case Training(run_ids):
                 self.running = run_ids
             case Saved(run_ids):
@@ -139,7 +148,7 @@ class LocalTraining:
                 self.checkpointed |= not finished
             case Notice(level, text) if text not in self._told:
                 self._told.add(text)
-                log.log(level, "%s", text)
+                self.on_notice(level, text)
 
 
 def _drain(pool: subprocess.Popen[bytes], connection: Connection, seconds: float) -> None:

@@ -5,9 +5,9 @@ import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from traceback import format_exception
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast, get_args
 
-from uqjobs.errors import InputError
+from uqjobs.errors import InputError, first_line, suggest
 from uqjobs.store.failures import Cause, Failure
 from uqjobs.store.folder import Folder
 from uqjobs.sweep.runs import Sweep
@@ -16,6 +16,12 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 # Ctrl-C; `kill`, scancel and preemption; Slurm's warning of the time limit.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
+
+def device_choice(name: str) -> DeviceChoice:
+    if name not in get_args(DeviceChoice):
+        raise InputError(f"Unknown device '{name}'. {suggest(name, get_args(DeviceChoice))}")
+    return cast(DeviceChoice, name)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Order:
     workers: int | None  # as the user asked; otherwise as many as repay their start-up
     cpus: int
     checkpoint_seconds: float
+    skipped_paths: int | None = None  # if given, every shape takes the path after so many, whatever would pay
 
 
 class Started(NamedTuple):
@@ -52,14 +59,13 @@ class Failed(NamedTuple):
 
     @classmethod
     def by(cls, error: BaseException, run_ids: Iterable[str] = ()) -> "Failed":
-        kind, first_line = type(error).__name__, str(error).strip().partition("\n")[0]
+        message = first_line(error)
         cause: Cause = "exception"
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             cause = "disk full"
         # torch has its own OutOfMemoryError for a GPU, and only a RuntimeError for the CPU.
-        elif kind.endswith("MemoryError") or "can't allocate memory" in first_line:
+        elif type(error).__name__.endswith("MemoryError") or "can't allocate memory" in message:
             cause = "out of memory"
-        message = first_line if isinstance(error, InputError) else f"{kind}: {first_line}"
         return cls(Failure(run_ids=list(run_ids), cause=cause, message=message), "".join(format_exception(error)))
 
 
@@ -70,6 +76,10 @@ class PackEnded(NamedTuple):
 class Notice(NamedTuple):
     level: int
     text: str
+
+
+class CannotFork(NamedTuple):
+    """Something in the pool has started CUDA or autograd's threads, which its forked children cannot use."""
 
 
 class Refused(NamedTuple):

@@ -14,12 +14,13 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 import pandas  # noqa: F401  (pyarrow would load it in every worker, at its first array)
-import torch
 
 from uqjobs.engine.compiler import load_compiler
 from uqjobs.launch import worker
+from uqjobs.launch.hardware import Hardware
 from uqjobs.launch.messages import (
     STOP_SIGNALS,
+    CannotFork,
     Failed,
     Notice,
     Order,
@@ -38,35 +39,45 @@ MOST_DEATHS = 3  # of workers that held one run, before it is given up
 MEMORY_PER_WORKER = 2**30
 
 # macOS's system libraries do not survive a fork.
-processes = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
+processes: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
 def serve(launcher: Connection, order: Order) -> None:
     """Carry out the order, telling the launcher of all that happens."""
+    if order.device == "cpu":
+        _hide_gpus()
     found = _survey(launcher, order)
+    launcher.send(found)
     if isinstance(found, Refused):
-        launcher.send(found)
         return
-    if order.device == "cuda" and not found:
-        built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "not set")
-        reason = (
-            f"A GPU was asked for, but torch finds no CUDA device (torch {torch.__version__} is built for {built_for}; "
-            f"CUDA_VISIBLE_DEVICES is {visible}). Check the driver, or train without it with --device cpu."
-        )
-        launcher.send(Refused(reason))
+    gpus = [gpu.identifier for gpu in found.gpus if not gpu.fault]
+    problems = found.problems() if order.device != "cpu" else []
+    if order.device == "cuda" and not gpus:
+        reason = " ".join(problems) or found.why_no_gpu()
+        launcher.send(Refused(f"A GPU was asked for, but none can be used. {reason} --device cpu trains without one."))
         return
+    for problem in problems:
+        launcher.send(Notice(logging.WARNING, problem))
 
-    device: Device = "cuda" if found else "cpu"
+    device: Device = "cuda" if gpus else "cpu"
     groups = group_runs(order.sweep, order.run_ids, device)
-    if device == "cpu" and any(group.compiled for group in groups):
-        load_compiler()  # once for all workers; with a GPU it might start CUDA, after which a process cannot fork
+    if order.skipped_paths is not None:
+        groups = [replace(group, compiled=True) for group in groups]
+    if device == "cpu":
+        _hide_gpus()
+        if any(group.compiled for group in groups) and not order.skipped_paths:
+            load_compiler()  # once for all workers; with a GPU it might start CUDA, after which a process cannot fork
     if order.workers:
         count = min(order.workers, most_workers(groups))
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        count = useful_workers(groups, len(found) or min(order.cpus, memory // MEMORY_PER_WORKER))
-    Pool(launcher, order, groups, [found[slot % len(found)] if found else None for slot in range(count)]).run()
+        count = useful_workers(groups, len(gpus) or min(order.cpus, memory // MEMORY_PER_WORKER))
+    Pool(launcher, order, groups, [gpus[slot % len(gpus)] if gpus else None for slot in range(count)]).run()
+
+
+def _hide_gpus() -> None:
+    """Autograd and the compiler would start every visible GPU, even for work on the CPU."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def _start(target: Any, *arguments: object) -> tuple[BaseProcess, Connection]:
@@ -77,7 +88,8 @@ def _start(target: Any, *arguments: object) -> tuple[BaseProcess, Connection]:
     return process, ours
 
 
-def _survey(launcher: Connection, order: Order) -> list[str] | Refused:
+def _survey(launcher: Connection, order: Order) -> Hardware | Refused:
+    global processes
     process, connection = _start(worker.survey, order)
     try:
         while isinstance(message := connection.recv(), Notice):
@@ -85,7 +97,12 @@ def _survey(launcher: Connection, order: Order) -> list[str] | Refused:
     except EOFError:
         sys.exit("The process that checks the sweep's code and looks for GPUs died.")
     process.join()
-    return message
+    if not isinstance(message, CannotFork):
+        return message
+    if processes.get_start_method() == "spawn":
+        sys.exit("torch cannot compute a gradient, even in a new process.")
+    processes = multiprocessing.get_context("spawn")  # each worker then imports torch for itself
+    return _survey(launcher, order)
 
 
 @dataclass
@@ -94,6 +111,7 @@ class Worker:
     connection: Connection
     gpu: str | None
     pack: Pack | None = None
+    skipped_paths: int = 0
     since: float = 0.0
     unsaved: dict[str, int] = field(default_factory=dict)  # run id -> position in its group
 
@@ -102,6 +120,7 @@ class Pool:
     def __init__(self, launcher: Connection, order: Order, groups: list[Group], gpus: list[str | None]) -> None:
         self.launcher, self.order, self.groups, self.gpus = launcher, order, groups, gpus
         self.dealer = Dealer(groups, len(gpus))
+        self.skipped_paths = [order.skipped_paths or 0] * len(groups)
         self.stopping = processes.RawValue(c_bool, False)
         self.workers: dict[Any, Worker] = {}  # by connection
 
@@ -126,9 +145,10 @@ class Pool:
     def _deal(self, to: Worker) -> None:
         to.pack = None if self.stopping.value else self.dealer.deal(to.pack.group if to.pack else None)
         to.unsaved = {self.groups[to.pack.group].runs[at].run_id: at for at in to.pack.positions} if to.pack else {}
+        to.skipped_paths = self.skipped_paths[to.pack.group] if to.pack else 0
         to.since = time.monotonic()
         with suppress(ConnectionError):  # it has died, which is noticed next
-            to.connection.send(to.pack)
+            to.connection.send(to.pack and (to.pack, to.skipped_paths))
         self.launcher.send(Training([run_id for each in self.workers.values() for run_id in each.unsaved]))
 
     def _attend(self, to: Worker) -> None:
@@ -161,7 +181,12 @@ class Pool:
         if dead.pack and dead.unsaved and not self.stopping.value:
             how = describe_exit(dead.process.exitcode or 0)
             if dead.pack.deaths + 1 < MOST_DEATHS:
-                self.launcher.send(Notice(logging.WARNING, f"A worker {how}. Its runs are being tried again."))
+                # On a GPU, the likely cause of any death but a kill from outside is a generated kernel or a graph.
+                if slower := dead.gpu is not None and dead.process.exitcode != -signal.SIGKILL:
+                    group = dead.pack.group
+                    self.skipped_paths[group] = max(self.skipped_paths[group], dead.skipped_paths + 1)
+                again = "Its runs are being tried again" + (", on a slower path." if slower else ".")
+                self.launcher.send(Notice(logging.WARNING, f"A worker {how}. {again}"))
                 self.dealer.take_back(replace(dead.pack, positions=list(dead.unsaved.values())))
             else:
                 message = f"{MOST_DEATHS} workers died on these runs; the last {how}."

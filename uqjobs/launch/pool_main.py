@@ -18,10 +18,8 @@ def main() -> None:
     order = launcher.recv()
 
     try:
-        from uqjobs.engine.pack import warm_up
         from uqjobs.launch.pool import serve
 
-        warm_up()
         gc.freeze()  # or each worker's collector would touch, and so copy, all that it inherited
         gc.enable()
         serve(launcher, order)

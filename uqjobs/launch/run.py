@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any
 
 from uqjobs.engine.checkpoints import sweep_up
-from uqjobs.errors import InputError, suggest
+from uqjobs.errors import InputError
 from uqjobs.files import atomically, if_present
 from uqjobs.launch.local import LocalTraining, checkpoint_seconds, usable_cpus
-from uqjobs.launch.messages import DeviceChoice, Order
+from uqjobs.launch.messages import Order, device_choice
 from uqjobs.launch.outcome import Outcome, Plan
 from uqjobs.launch.progress import progress_bar
 from uqjobs.launch.schedule import count_packs
@@ -53,8 +53,7 @@ def run(
     profile's file or a mapping, the runs go to Slurm and the call returns at once unless `wait` is set.
     Bad input raises `InputError`. Runs that fail do not raise: see the outcome's `ok` and `status.failures`.
     """
-    if device not in get_args(DeviceChoice):
-        raise InputError(f"Unknown device '{device}'. {suggest(device, get_args(DeviceChoice))}")
+    choice = device_choice(device)
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
     profile = _choose_profile(cluster, dry_run)
@@ -70,7 +69,6 @@ def run(
 
     def order_missing(jobs: Jobs, stored: Stored) -> Order:
         missing = frozenset(run.run_id for run in runs if not stored.status_of(run)).difference(jobs.claims())
-        choice = cast(DeviceChoice, device)
         return Order(folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds())
 
     if dry_run:

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+import warnings
 from collections.abc import Sequence
 from ctypes import c_bool
 from multiprocessing.connection import Connection
@@ -9,9 +11,11 @@ from multiprocessing.connection import Connection
 import torch
 
 from uqjobs.engine.check import check_own_code
-from uqjobs.engine.pack import train_pack
+from uqjobs.engine.gpus import gpu_fault
+from uqjobs.engine.pack import GpuLost, train_pack
 from uqjobs.errors import InputError
-from uqjobs.launch.messages import STOP_SIGNALS, Failed, Notice, Order, PackEnded, Refused, Saved
+from uqjobs.launch.hardware import Gpu, Hardware
+from uqjobs.launch.messages import STOP_SIGNALS, CannotFork, Failed, Notice, Order, PackEnded, Refused, Saved
 from uqjobs.launch.notices import send_notices
 from uqjobs.sweep.packs import Group
 
@@ -21,7 +25,8 @@ def work(pool: Connection, order: Order, groups: Sequence[Group], gpu: str | Non
     _join(pool)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    while pack := pool.recv():
+    while dealt := pool.recv():
+        pack, skipped_paths = dealt
         group = groups[pack.group]
         try:
             finished = train_pack(
@@ -29,10 +34,13 @@ def work(pool: Connection, order: Order, groups: Sequence[Group], gpu: str | Non
                 [group.runs[position] for position in pack.positions],
                 device="cpu" if gpu is None else "cuda",
                 compiled=group.compiled,
+                skipped_paths=skipped_paths,
                 should_stop=lambda: stopping.value,
                 on_saved=lambda run_ids: pool.send(Saved(list(run_ids))),
                 checkpoint_seconds=order.checkpoint_seconds,
             )
+        except GpuLost:
+            sys.exit(1)  # as after any crash, the pool gives the pack to a new worker, on a slower path
         except (Exception, SystemExit) as error:
             pool.send(Failed.by(error))
             return
@@ -40,17 +48,35 @@ def work(pool: Connection, order: Order, groups: Sequence[Group], gpu: str | Non
 
 
 def survey(pool: Connection, order: Order) -> None:
-    """Check the user's code and send the usable GPUs. Either may start CUDA, after which a process cannot fork."""
+    """Check the user's code and try the GPUs. Either may start CUDA, after which a process cannot fork."""
     _join(pool)
+    if not _survived_fork():
+        pool.send(CannotFork())
+        return
     try:
         if any(setting.code for setting in order.sweep.settings):
             check_own_code(order.folder, order.sweep)
     except InputError as error:
         pool.send(Refused(str(error)))
         return
+    warnings.simplefilter("ignore")  # torch's own about an unsuitable GPU or driver would repeat ours at length
     count = torch.cuda.device_count() if order.device != "cpu" and torch.cuda.is_available() else 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    pool.send(visible.split(",")[:count] if visible else [str(index) for index in range(count)])
+    gpus = [_gpu(index, visible.split(",")[index] if visible else str(index)) for index in range(count)]
+    pool.send(Hardware(str(torch.__version__), torch.version.cuda, gpus))
+
+
+def _survived_fork() -> bool:
+    try:
+        torch.ones(1, requires_grad=True).sum().backward()
+    except RuntimeError:
+        return False
+    return not torch.cuda._is_in_bad_fork()
+
+
+def _gpu(index: int, identifier: str) -> Gpu:
+    properties = torch.cuda.get_device_properties(index)
+    return Gpu(identifier, properties.name, (properties.major, properties.minor), gpu_fault(index))
 
 
 def _join(pool: Connection) -> None:

@@ -10,6 +10,13 @@ from typing import Literal, NamedTuple, Self
 
 Device = Literal["cpu", "cuda"]
 
+# The ways to compute a block on each device, fastest first. A row's `path` says which was taken.
+PATHS: dict[Device, tuple[str, ...]] = {
+    "cuda": ("compiled+graph", "graph", "eager", "single"),
+    "cpu": ("compiled", "eager", "single"),
+}
+
+GPU_BLOCK_FLOATS = 2**25
 LANES = 16  # floats in the widest SIMD register
 UNROLLED = 32  # in lanes, a product's dimensions up to this long are written out, to keep its sums in registers
 
@@ -65,7 +72,7 @@ class Workload:
     def width(self, device: Device, compiled: bool) -> int:
         """How many networks to step at once: enough to hide a call's overhead, few enough for the cache or memory."""
         if device == "cuda":
-            return _power_of_two(2**25 // self.floats, 1, 4096)
+            return _power_of_two(GPU_BLOCK_FLOATS // self.floats, 1, 4096)
         if not self.in_lanes(device, compiled):
             return _power_of_two(2**20 // self.floats, 1, 256) if self.floats < 2**18 else 1
         if compiled:
