@@ -132,6 +132,17 @@ def test_the_elbo_covers_layers_that_probly_has_no_form_of():
     torch.testing.assert_close(kl_divergence(model), expected)
 
 
+def test_the_weights_of_vblls_noise_have_the_prior_of_its_mean():
+    model = built("vbll", around(nn.Identity), prior_scale=3.0)
+    nn.init.zeros_(model[-1].noise_weight)
+    before = kl_divergence(model)
+    nn.init.ones_(model[-1].noise_weight)
+    prior = Normal(0, (3.0 * 2 / 4) ** 0.5)  # probly scales it by 2 / inputs
+    torch.testing.assert_close(
+        kl_divergence(model) - before, prior.log_prob(torch.zeros(4)).sum() - prior.log_prob(torch.ones(4)).sum()
+    )
+
+
 @pytest.mark.parametrize("name", ["evidential", "vbll"])
 @pytest.mark.parametrize(
     ("ending", "message"),

@@ -34,6 +34,11 @@ class LastLayer(nn.Module):
             outputs = torch.cat([outputs, nn.functional.linear(x, self.noise_weight)], -1)
         return outputs if self.bias is None else outputs + self.bias, variance[:, 0]
 
+    @property
+    def kl_divergence(self) -> Tensor | float:
+        """The noise's weights are a point estimate under the mean's prior. Without it they overfit a few rows."""
+        return 0.0 if self.noise_weight is None else self.noise_weight.square().sum() / (2 * self.mean.prior_scale)
+
 
 class Vbll(VbllSettings, HeadMethod):
     def build(self, network: Network) -> nn.Module:
