@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
+import uqjobs
 from tests.engine.harness import FIVE, assert_same_metrics, prepare, small, stop_after, table, train
 from uqjobs.engine import machine, pack, training
 from uqjobs.engine.finishing import score_runs
@@ -43,7 +44,8 @@ def test_metrics_are_in_original_units(tmp_path):
     np.testing.assert_allclose(scaled["epistemic_var"], 1e6 * plain["epistemic_var"], rtol=1e-3)
 
 
-def test_test_targets_decide_nothing(tmp_path):
+@pytest.mark.parametrize("spoilt", [["y"], ["a", "b"]], ids=["targets", "inputs"])
+def test_test_rows_decide_nothing(spoilt, tmp_path):
     methods = {
         "dropout": {"calibrate": "rescale"},
         "ensemble": {"calibrate": "conformal"},
@@ -51,14 +53,48 @@ def test_test_targets_decide_nothing(tmp_path):
     }
     runs, before = on_table(tmp_path / "before", methods)
 
+    points = before["point"].unique()
+
     def spoil(frame):
-        frame.loc[before["point"].unique(), "y"] = 1e4
+        frame.loc[points[1:], spoilt] += 1e4 * (1 + frame.loc[points[1:], spoilt].abs())
 
     changed, after = on_table(tmp_path / "after", methods, edit=spoil)
-    decided = before.columns.difference(["run_id", "y", "pit", "nll"])
-    pd.testing.assert_frame_equal(after[decided], before[decided], check_exact=True)
-    assert changed["val_nll"].equals(runs["val_nll"])
-    assert (changed["rmse"] > 1000).all()
+    decided = ["status", "val_nll", "val_rmse", "best_epoch", "epochs_trained"]
+    pd.testing.assert_frame_equal(changed[decided], runs[decided], check_exact=True)
+    comparable = (before["point"] == points[0]) | (spoilt == ["y"])
+    columns = before.columns.difference(["run_id", "y", "pit", "nll"])
+    pd.testing.assert_frame_equal(after.loc[comparable, columns], before.loc[comparable, columns], check_exact=True)
+    assert (changed["rmse"] > 2 * runs["rmse"]).all()
+
+
+def test_a_test_row_that_overflows_spoils_the_scores_and_not_the_choice(tmp_path):
+    (tmp_path / "nets.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x) + 0 * x[:, :1].clamp(min=0).pow(4).exp()\n"
+    )
+    sweep = small("single", seeds=1, epochs=5, lr={"grid": [1e-5, 1e-1]})
+    sweep["model"] = {"factory": f"{tmp_path / 'nets.py'}:Net"}
+    sweep["data"] |= {"test_range": [-4, 4]}
+    tame, wild = train(sweep, tmp_path / "tame"), train(sweep, tmp_path / "wild", "data.test_range=[-4, 12]")
+    assert np.isfinite(tame["nll"]).all()
+    assert wild[["status", "val_nll"]].equals(tame[["status", "val_nll"]])
+    assert np.isposinf(wild[["nll", "nll_ood", "crps", "rmse", "width_95"]]).all(axis=None)
+    assert np.isfinite(wild[["nll_in", "coverage_95"]]).all(axis=None)
+    assert list(uqjobs.report(tmp_path / "wild").summary["nll"]) == [np.inf]
+
+
+@pytest.mark.parametrize("head", ["constant", "gaussian"])
+def test_three_validation_rows_do_not_give_confident_intervals(head, tmp_path):
+    values = np.random.default_rng(0).normal(size=(230, 6))
+    pd.DataFrame(values).add_prefix("x").assign(x5=values[:, 0] + values[:, 5] / 2).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    data = {"kind": "table", "path": str(tmp_path / "t.csv"), "target": "x5", "test": 200 / 230, "splits": 40}
+    runs = train(
+        {"seeds": 1, "data": data, "model": {"hidden": [50]}, "methods": {"single": {"head": head}}}, tmp_path / "out"
+    )
+    assert 0.92 < runs["coverage_95"].mean() < 0.995
 
 
 @pytest.mark.parametrize("hidden", [(3,), (50,)], ids=["lanes", "rows"])

@@ -8,9 +8,10 @@ from uqjobs.analysis.metrics import METRICS
 from uqjobs.analysis.recipes import describe_training
 from uqjobs.analysis.study import describe_counts
 from uqjobs.analysis.wording import counted, listing, value_text
-from uqjobs.data.problem import DataRef
+from uqjobs.data.problem import FEW_ROWS, DataRef
 from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings
 from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
+from uqjobs.sweep.training import tells_noise
 
 SHIFTS = {
     "gap": "the middle {share} of the rows by {by}",
@@ -64,6 +65,9 @@ def _data(findings: Findings, contest: Contest) -> str:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
         held_out = _span({size.calibration for each in calibrated for size in each.data.sizes})
         text += f" For {labels}, {held_out} of the training rows were set aside for calibration."
+    if 0 < min(amounts["validation"]) < FEW_ROWS and not tells_noise(data):
+        text += f" With fewer than {FEW_ROWS} validation rows, each predictive distribution was widened to its errors "
+        text += "on them, and then by the ratio of Student's t to the normal quantile at 97.5%."
     scaling = "Inputs and target were standardised on training rows." if data.standardize else "Nothing was scaled."
     recipes = {each.data.recipe for each in findings.study.settings_on(contest.dataset)}
     if data.standardize and max(recipes) > 1:

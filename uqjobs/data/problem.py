@@ -1,6 +1,7 @@
 """What the rest of the package sees of a data set."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from uqjobs.settings import Settings
 #   2: Repeated rows stay together, validation and calibration follow a shift by group or time, and far-off feature
 #      values are compressed.
 RECIPE = 2
+
+FEW_ROWS = 30  # fewer held-out rows cannot vouch for a model's own spread
 
 
 class Sizes(NamedTuple):
@@ -45,6 +48,16 @@ class Part:
     x: NDArray[np.float32]  # (rows, features): encoded and scaled, ready for the network
     y: NDArray[np.float64]  # (rows,): in original units
     rows: NDArray[np.int64]  # (rows,): positions in the data set
+
+    @cached_property
+    def distinct(self) -> int:
+        """How many different rows it has, counted only as far as `FEW_ROWS`."""
+        seen = set()
+        for x, y in zip(self.x, self.y, strict=True):
+            seen.add((x.tobytes(), y))
+            if len(seen) == FEW_ROWS:
+                break
+        return len(seen)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,22 @@ from math import ceil
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from uqjobs.data.problem import FEW_ROWS
 from uqjobs.engine.inputs import Inputs, spread_over
 from uqjobs.engine.predicting import chunk_rows, predict
 from uqjobs.engine.state import Stage, State
 from uqjobs.scoring import metrics
-from uqjobs.scoring.calibration import Calibration, conformity, fit_noise, fit_stretch
+from uqjobs.scoring.calibration import (
+    Calibration,
+    cautious_stretch,
+    conformity,
+    fit_noise,
+    fit_stretch,
+    small_sample_factor,
+)
 from uqjobs.scoring.predictive import Predictive
 
 HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
@@ -26,6 +35,7 @@ class Scored:
     """Some of a pack's runs. Everything has a row for each."""
 
     runs: Tensor
+    healthy: NDArray[np.bool_]  # otherwise the run has diverged; test rows have no say in it
     weights: Tensor
     calibration: Calibration
     points: metrics.Columns
@@ -63,6 +73,10 @@ class _Scorer:
             raw, y = self._predict(weights, spread_over(inputs.positions("validation"), HELD_OUT_ROWS))
             if self._needs_noise and calibration.noise_var is None:
                 calibration = replace(calibration, noise_var=fit_noise(raw, y, calibration.as_gaussian))
+            if inputs.noise_var is None and (few := self._few("validation")) is not None:
+                fitted_on = self._predict(weights, spread_over(inputs.positions("train"), chunk_rows(inputs.sizes)))
+                parts = [(calibration.apply(each), targets) for each, targets in ((raw, y), fitted_on)]
+                calibration = replace(calibration, stretch=cautious_stretch(parts, few))
         final = self._calibrated(weights, calibration)
         if inputs.sizes.validation:
             predictive = final.apply(raw)
@@ -78,8 +92,15 @@ class _Scorer:
         ood = None if problems[0].ood is None else np.stack([problem.ood for problem in problems])
         found = metrics.run_metrics(points, y_test, truth, ood) | validation
         if final.noise_var is not None:
-            found["noise_std"] = np.sqrt(points["aleatoric_var"][:, 0])
-        return Scored(self.runs, weights, final, points, found)
+            found["noise_std"] = np.sqrt(
+                self._original({"noise_var": final.noise_var * (1 if final.stretch is None else final.stretch**2)})[
+                    "noise_var"
+                ][:, 0]
+            )
+        fitted = [value for value in vars(final).values() if isinstance(value, Tensor)]
+        trained = weights[..., : inputs.machine.learner.trained.size]
+        decisive = [value.flatten(1).sum(1).cpu().numpy() for value in (trained, *fitted)] + list(validation.values())
+        return Scored(self.runs, np.isfinite(decisive).all(0), weights, final, points, found)
 
     @property
     def _needs_noise(self) -> bool:
@@ -89,10 +110,16 @@ class _Scorer:
         if self.inputs.method.calibrate == "none":
             return calibration
         raw, y = self._predict(weights, spread_over(self.inputs.positions("calibration"), HELD_OUT_ROWS))
-        predictive = calibration.apply(raw)
-        if self.inputs.method.calibrate == "rescale":
-            return replace(calibration, stretch=fit_stretch(predictive, y))
-        return replace(calibration, conformal_scores=conformity(predictive, y).sort().values)
+        if self.inputs.method.calibrate == "conformal":
+            return replace(calibration, conformal_scores=conformity(calibration.apply(raw), y).sort().values)
+        stretch = fit_stretch(replace(calibration, stretch=None).apply(raw), y)
+        few = self._few("calibration")
+        return replace(calibration, stretch=stretch if few is None else stretch * small_sample_factor(few).to(stretch))
+
+    def _few(self, part: str) -> Tensor | None:
+        """Each run's distinct rows in a part, `(runs, 1)`, unless all have enough."""
+        counts = torch.tensor([[getattr(self.inputs.problems[run], part).distinct] for run in self.runs.tolist()])
+        return counts if counts.min() < FEW_ROWS else None
 
     def _test_points(self, weights: Tensor, calibration: Calibration) -> metrics.Columns:
         chunk, test, pieces = chunk_rows(self.inputs.sizes), self.inputs.positions("test"), []
@@ -101,7 +128,7 @@ class _Scorer:
             raw, y = self._predict(weights, positions)
             predictive, scores = calibration.apply(raw), calibration.conformal_scores
             pieces.append(self._original(metrics.describe(predictive, scores) | metrics.score(predictive, scores, y)))
-        return metrics.joined(pieces)
+        return metrics.with_failures_infinite(metrics.joined(pieces))
 
     def _predict(self, weights: Tensor, positions: Tensor) -> tuple[Predictive, Tensor]:
         inputs, rows = self.inputs, self.inputs.rows(self.runs, positions)

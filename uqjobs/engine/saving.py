@@ -18,12 +18,12 @@ from uqjobs.store.shards import write_shard
 
 
 def save_pack(inputs: Inputs, state: State, scored: list[Scored]) -> None:
-    """A run that is not in `scored`, or whose predictions are not finite, has diverged."""
+    """A run that is not in `scored`, or not healthy there, has diverged."""
     rows = _rows(inputs, state)
     tables = [schema.PREDICTIONS.empty_table()]
     models: dict[str, torch.Tensor] = {}
     for part in scored:
-        healthy = np.logical_and.reduce([np.isfinite(values.sum(1)) for values in part.points.values()])
+        healthy = part.healthy
         metrics = {name: np.where(np.isnan(values), None, values).tolist() for name, values in part.metrics.items()}  # type: ignore[call-overload]
         for index, run in enumerate(part.runs.tolist()):
             if healthy[index]:

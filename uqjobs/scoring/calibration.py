@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from uqjobs.data.problem import FEW_ROWS
 from uqjobs.scoring.predictive import Predictive
 
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
@@ -35,6 +36,28 @@ def fit_stretch(predictive: Predictive, y: Tensor) -> Tensor:
         ((y - predictive.mean).abs() / predictive.spread).mean(-1, keepdim=True).clamp(1 / MAX_STRETCH, MAX_STRETCH)
     )
     return _most_likely(predictive.stretched, y, typical / 4, typical * 4)
+
+
+def cautious_stretch(parts: list[tuple[Predictive, Tensor]], distinct: Tensor) -> Tensor:
+    """The factor on the width that few validation rows call for, `(runs, 1)`; one where there are enough.
+
+    A spread learnt from few rows is fitted to their noise, and a few held-out errors can be small by luck. So it is
+    widened to the errors of whichever part it fits worst, never narrowed, and then by how unsure their size is.
+    """
+    errors = torch.stack([conformity(predictive, y).square().mean(-1, keepdim=True) for predictive, y in parts])
+    stretch = errors.amax(0).sqrt().clamp(1, MAX_STRETCH) * small_sample_factor(distinct).to(errors)
+    return torch.where((distinct < FEW_ROWS).to(errors.device), stretch, 1)
+
+
+def small_sample_factor(distinct: Tensor) -> Tensor:
+    """How much wider a 95% interval is when its scale is estimated from so many rows than when it is known.
+
+    One degree of freedom is taken off, since the same rows have often chosen the weights.
+    """
+    from scipy.special import ndtri, stdtrit  # slow to import, and seldom needed
+
+    ratio = stdtrit((distinct - 1).clamp(min=1).numpy(), 0.975) / ndtri(0.975)
+    return torch.where(distinct < FEW_ROWS, torch.from_numpy(ratio), 1)
 
 
 def _most_likely(candidate: Callable[[Tensor], Predictive], y: Tensor, low: Tensor, high: Tensor) -> Tensor:

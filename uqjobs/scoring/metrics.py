@@ -59,8 +59,17 @@ def joined(pieces: list[Columns]) -> Columns:
     return {name: np.concatenate([piece[name] for piece in pieces], 1) for name in pieces[0]}
 
 
+def with_failures_infinite(points: Columns) -> Columns:
+    """Where a prediction is not a number, it is infinitely unsure and infinitely wrong, so that no mean skips it."""
+    failed = ~np.isfinite(points["mean"]) | np.isnan(points["nll"])
+    if not failed.any():
+        return points
+    worst = [name for name in points if name.endswith("_var") or name.startswith("nll") or name == "crps"]
+    return {name: np.where(failed, np.inf if name in worst else np.nan, values) for name, values in points.items()}
+
+
 def error_metrics(points: Columns, truth: NDArray[np.float64]) -> Columns:
-    error = points["mean"] - truth
+    error = np.nan_to_num(points["mean"] - truth, nan=np.inf, posinf=np.inf, neginf=np.inf)
     return {"rmse": np.sqrt(np.square(error).mean(1)), "mae": np.abs(error).mean(1), "nll": points["nll"].mean(1)}
 
 
@@ -73,7 +82,7 @@ def run_metrics(
         metrics[name] = points[name].mean(1)
     for percent, (lower, upper) in INTERVALS.items():
         metrics[f"coverage_{percent}"] = ((points[lower] <= y) & (y <= points[upper])).mean(1)
-        metrics[f"width_{percent}"] = (points[upper] - points[lower]).mean(1)
+        metrics[f"width_{percent}"] = np.nan_to_num((points[upper] - points[lower]).mean(1), nan=np.inf, posinf=np.inf)
     narrowest = np.abs(2 * points["pit"] - 1)
     gaps = [np.count_nonzero(narrowest < level, axis=1) / y.shape[1] - level for level in CALIBRATION_LEVELS]
     metrics["calibration_error"] = np.abs(np.stack(gaps, 1)).mean(1)
