@@ -113,7 +113,7 @@ def test_a_pack_in_which_everything_diverges_is_stored(tmp_path):
 
 
 def test_the_best_validation_weights_are_the_ones_scored(tmp_path):
-    sweep = small("single", seeds=8, lr=0.2, schedule="constant")
+    sweep = small("single", seeds=8, lr=0.2, schedule="constant", data={"n_train": 300})
     best, last = train(sweep, tmp_path / "best"), train(sweep, tmp_path / "last", "train.keep=last")
     curves = load_curves(tmp_path / "best").pivot(index="run_id", columns="epoch", values="val_nll").loc[best["run_id"]]
     np.testing.assert_allclose(best["val_nll"], curves.min(axis=1), rtol=1e-4)
