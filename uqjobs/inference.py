@@ -70,10 +70,9 @@ def predict(
     variances = points["aleatoric_var"], points["epistemic_var"]
     ends = (points[name] for interval in INTERVALS.values() for name in interval)
     added = (points["mean"], sum(variances) ** 0.5, *(variance**0.5 for variance in variances), *ends)
-    columns = dict(zip(ADDED, added, strict=True))
-    result = rows.typed().assign(**columns)
+    result = rows.typed().assign(**dict(zip(ADDED, added, strict=True)))
     if out is not None:
-        _write(rows.typed(keep_spelling=True).assign(**columns) if _is_csv(Path(out)) else result, Path(out))
+        _write(rows.as_written(result) if _is_csv(Path(out)) else result, Path(out))
     return result
 
 

@@ -168,13 +168,11 @@ class _Reader:
         if self.decimal:
             return mostly_text
         evidence = Evidence(distinct_texts(cells[at]) for at in self.values)
-        is_in_doubt = self.delimiter == ";" or evidence.decimal(self.dialect) == "," or evidence.doubtful
-        if is_in_doubt:
+        if self.delimiter == ";" or evidence.decimal(self.dialect) == "," or evidence.doubtful:
             return mixed | floats.keys()
         # A column that runs 998, 999, 1.000 is in doubt by itself.
-        return {
-            at for at, values in floats.items() if self.delimiter != "," and 0.01 < np.mean(values % 1 == 0) < 1
-        } | mixed
+        partly_whole = {at for at, values in floats.items() if 0.01 < np.mean(values == np.floor(values)) < 1}
+        return mixed if self.delimiter == "," else mixed | partly_whole
 
     def _marks(self, cells: pd.DataFrame) -> Marks:
         dialect = self.dialect.model_copy(update={"decimal": self.decimal})

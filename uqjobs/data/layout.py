@@ -55,7 +55,7 @@ class Row(list[str]):
 class Header(NamedTuple):
     names: list[str]  # "" for a column that has none
     written: Sequence[str]  # the header as the file has it
-    above: Sequence[Row] = ()  # the file's rows up to the header, which is the last
+    above: Sequence[Row] = ()  # the file's rows up to and including the header, if it has one
     units: Sequence[Row] = ()
 
     @property
@@ -64,7 +64,8 @@ class Header(NamedTuple):
         return len(self.above) + len(self.units)
 
     def skipped(self) -> Skipped:
-        titles = {number: "above the header" for number, row in enumerate(self.above[:-1], 1) if row.filled}
+        rows = enumerate(self.above, 1)
+        titles = {number: "above the header" for number, row in rows if row.filled and row is not self.written}
         return titles | dict.fromkeys(range(len(self.above) + 1, self.start + 1), "units")
 
 

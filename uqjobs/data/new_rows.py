@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from uqjobs.data.columns import Column, missing_codes
@@ -26,16 +28,24 @@ class NewRows(NamedTuple):
     table: pd.DataFrame  # all the columns; those of a text file that are not features are text
     marks: Marks | None  # of a text file
 
-    def typed(self, keep_spelling: bool = False) -> pd.DataFrame:
-        """The table, with numbers for each text column that loses nothing by it, as `00123` would.
-
-        With `keep_spelling`, a column stays text if a CSV file can hold its numbers as they were written.
-        """
+    def typed(self) -> pd.DataFrame:
+        """The table, with numbers for each text column that loses nothing by it, as `00123` would."""
         table = self.table.copy(deep=False)
         for at, name in enumerate(table.columns):
             if self.marks and name not in self.features:
-                table.isetitem(at, _as_numbers(table.iloc[:, at], self.marks.decimal, keep_spelling))
+                table.isetitem(at, _as_numbers(table.iloc[:, at], self.marks.decimal))
         return table
+
+    def as_written(self, typed: pd.DataFrame) -> pd.DataFrame:
+        """`typed` with its text back, but for numbers that a CSV file would quote, or escape for their minus."""
+        written = typed.copy(deep=False)
+        for at, name in enumerate(self.table.columns):
+            cells = typed.iloc[:, at]
+            if self.marks and name not in self.features and is_typed(cells):
+                has_commas = self.marks.decimal == "," and cells.dtype.kind == "f"
+                if not has_commas and not self.table.iloc[:, at].str.startswith("-", na=False).any():
+                    written.isetitem(at, self.table.iloc[:, at])
+        return written
 
 
 def read_new_rows(
@@ -136,18 +146,16 @@ def _meaning(text: str) -> object:
         return Decimal(number)
 
 
-def _as_numbers(cells: pd.Series, decimal: str, keep_spelling: bool) -> pd.Series:
-    texts = cells.astype("string[pyarrow]").str.strip()
-    if keep_spelling and not texts.str.contains(r"^-|,").any():  # as text, these would be escaped or quoted
-        return cells
-    texts = texts.mask(texts.str.lower().isin(MISSING))
-    filled = texts.dropna()
-    if filled.str.fullmatch(r"(?:0|-?[1-9]\d{0,17})").all() and len(filled):
-        return texts.astype("int64[pyarrow]").astype("Int64" if texts.hasnans else "int64")
-    if filled.str.lower().isin(["true", "false"]).all() and len(filled) == len(texts):
-        return (texts.str.lower() == "true").astype(bool)
+def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
     # `12E3` and a whole number of many digits are codes.
-    if filled.str.fullmatch(rf"-?(?:0|[1-9]\d{{0,14}})(?:\{decimal}\d+(?:[eE][-+]?\d+)?|[eE][-+]\d+)?").all():
-        numbers = texts.str.replace(",", ".").astype("float64[pyarrow]")
-        return pd.Series(numbers.to_numpy(np.float64, na_value=np.nan))
+    fraction = rf"(0|[1-9]\d{{0,14}})(\{decimal}\d+([eE][-+]?\d+)?|[eE][-+]\d+)?"
+    kinds = ((r"0|-?[1-9]\d{0,17}", pa.int64()), (f"-?{fraction}", pa.float64()), ("(?i)true|false", pa.bool_()))
+    texts = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string(), from_pandas=True))
+    texts = pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING)), None, texts)
+    for pattern, kind in kinds:
+        matches = (pc.match_substring_regex(part, f"^({pattern})$") for part in (texts[:100], texts))
+        if all(pc.all(each, min_count=0).as_py() for each in matches):
+            values = (pc.replace_substring(texts, ",", ".") if decimal == "," else texts).cast(kind)
+            nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
+            return values.to_pandas(types_mapper=nullable.get) if values.null_count < len(values) else cells
     return cells
