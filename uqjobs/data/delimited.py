@@ -28,7 +28,7 @@ from uqjobs.data.layout import (
 )
 from uqjobs.data.settings import MAX_ROWS, Dialect
 from uqjobs.data.sheet import LISTED, MAX_CELLS, Request, Sheet, check_size, make_sheet, too_many_values
-from uqjobs.data.spelling import Evidence, Marks, distinct_texts, is_mixed, is_typed, matching
+from uqjobs.data.spelling import Evidence, Marks, distinct_texts, is_mixed, matching
 from uqjobs.errors import InputError
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
@@ -132,9 +132,10 @@ class _Reader:
     def _check_quotes(self, cells: pd.DataFrame) -> None:
         """Two stray quotes make one cell of all the lines between them. A note of several lines is not like rows."""
         between = re.compile(r"\s+" if self.delimiter == " " else f"[\n{re.escape(self.delimiter)}]")
-        named, numbers = len(self.header.names), max(sum(is_typed(cells[at]) for at in cells) / 2, 1)
+        untyped = _untyped(cells, cells.columns)
+        named, numbers = len(self.header.names), max((self.width - len(untyped)) / 2, 1)
         self.rows_are_lines = True
-        for at in cells:
+        for at in untyped:
             for number, cell in cells[at][matching(cells[at], "\n")].items():
                 self.rows_are_lines = False
                 parts = [part.strip() for part in between.split(cell)]
@@ -161,13 +162,13 @@ class _Reader:
         """The columns whose text is needed, since pandas may have taken it for the wrong numbers."""
         floats = {at: cells[at].to_numpy() for at in self.values if cells[at].dtype.kind == "f"}
         # pandas types a large file in pieces, so one piece of a text column may have turned `01` into 1.
-        mixed = {at for at in self.values if is_mixed(cells[at])}
+        mixed = {at for at in _untyped(cells, self.values) if is_mixed(cells[at])}
         mostly_text = {at for at in mixed if cells[at].isin(distinct_texts(cells[at])).mean() > 0.5}
         if not self.decimal and any(map(_has_decimal_points, floats.values())):
             self.decimal = "."
         if self.decimal:
             return mostly_text
-        evidence = Evidence(distinct_texts(cells[at]) for at in self.values)
+        evidence = Evidence(distinct_texts(cells[at]) for at in _untyped(cells, self.values))
         if self.delimiter == ";" or evidence.decimal(self.dialect) == "," or evidence.doubtful:
             return mixed | floats.keys()
         # A column that runs 998, 999, 1.000 is in doubt by itself.
@@ -176,7 +177,13 @@ class _Reader:
 
     def _marks(self, cells: pd.DataFrame) -> Marks:
         dialect = self.dialect.model_copy(update={"decimal": self.decimal})
-        return Evidence(distinct_texts(cells[at]) for at in self.values).marks(dialect, self.delimiter)
+        return Evidence(distinct_texts(cells[at]) for at in _untyped(cells, self.values)).marks(dialect, self.delimiter)
+
+
+def _untyped(cells: pd.DataFrame, columns: Iterable[int]) -> list[int]:
+    """Those that pandas did not read as numbers. Taking each out to ask would slow a wide table."""
+    dtypes = cells.dtypes.tolist()
+    return [at for at in columns if dtypes[at].kind not in "biuf"]
 
 
 def _stray_quote(row: int, cell: str) -> InputError:

@@ -140,9 +140,9 @@ def other_rows(cells: pd.DataFrame, header: Header) -> Skipped:
     for at in set(cells) - numbered:
         if is_typed(cells[at]):
             has_number |= cells[at].notna().to_numpy()
+        if has_number.all():
+            return {}
     skipped: Skipped = {}
-    if cells.empty or has_number.all():
-        return skipped
     wordy = cells[~has_number]
     for number, *row in wordy[matching(wordy[0], COMMENT)].itertuples():
         if not Row(map(as_text, row)).numbers:
@@ -182,7 +182,7 @@ def _repeated_headers(cells: pd.DataFrame, header: Header) -> list[int]:
 
 
 def _check_no_data_above(above: Sequence[Row], below: Sequence[Row], header_row: int) -> None:
-    if not below:
+    if not above or not below:
         return
     numbers, words = median_low(row.numbers for row in below), max(row.words for row in below)
     like_data = {
@@ -199,6 +199,8 @@ def _check_no_data_above(above: Sequence[Row], below: Sequence[Row], header_row:
 
 def _holds_units(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row has words where the rows below have numbers. One word alone, such as `ND`, could be data."""
+    if row.is_comment or row.numbers > row.words:
+        return False
     texts = {
         tidy(cell)
         for at, cell in enumerate(row)
@@ -206,7 +208,7 @@ def _holds_units(row: Row, below: Sequence[Row]) -> bool:
         and sum(bool(_DIGIT_FIRST.match(other[at])) for other in below if at < len(other)) > len(below) / 2
     }
     is_plain = len(texts) > 1 or any(not text[0].isalpha() for text in texts)  # such as `%` or `[m]`
-    is_above_numbers = not row.is_comment and any(other.numbers for other in below)
+    is_above_numbers = any(other.numbers for other in below)
     return is_plain and is_above_numbers and all(_UNIT.match(text.lstrip("[(")) for text in texts)
 
 
