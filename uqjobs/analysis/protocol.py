@@ -67,7 +67,8 @@ def _data(findings: Findings, contest: Contest) -> str:
         text += f" For {labels}, {held_out} of the training rows were set aside for calibration."
     if 0 < min(amounts["validation"]) < FEW_ROWS and not tells_noise(data):
         text += f" With fewer than {FEW_ROWS} validation rows, each predictive distribution was widened to its errors "
-        text += "on them or on training rows, whichever were larger, and then by the ratio of Student's t to the normal quantile at 97.5%."
+        text += "on them or on training rows, whichever were larger, and then by the ratio of Student's t to the "
+        text += "normal quantile at 97.5%."
     scaling = "Inputs and target were standardised on training rows." if data.standardize else "Nothing was scaled."
     recipes = {each.data.recipe for each in findings.study.settings_on(contest.dataset)}
     if data.standardize and max(recipes) > 1:

@@ -92,15 +92,12 @@ class _Scorer:
         ood = None if problems[0].ood is None else np.stack([problem.ood for problem in problems])
         found = metrics.run_metrics(points, y_test, truth, ood) | validation
         if final.noise_var is not None:
-            found["noise_std"] = np.sqrt(
-                self._original({"noise_var": final.noise_var * (1 if final.stretch is None else final.stretch**2)})[
-                    "noise_var"
-                ][:, 0]
-            )
+            noise_var = final.noise_var if final.stretch is None else final.noise_var * final.stretch**2
+            found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])
         fitted = [value for value in vars(final).values() if isinstance(value, Tensor)]
         trained = weights[..., : inputs.machine.learner.trained.size]
         decisive = [value.flatten(1).sum(1).cpu().numpy() for value in (trained, *fitted)] + list(validation.values())
-        return Scored(self.runs, np.isfinite(decisive).all(0), weights, final, points, found)
+        return Scored(self.runs, np.asarray(np.isfinite(decisive).all(0)), weights, final, points, found)
 
     @property
     def _needs_noise(self) -> bool:
