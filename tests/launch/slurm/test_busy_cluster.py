@@ -105,6 +105,12 @@ def test_a_job_tries_again_to_start_its_step(slurm, wrap, tmp_path):
     assert run_one_job(Profile(setup=["set -eu"]), tmp_path, abs, -1) == 1
 
 
+def test_a_limit_that_slurm_names_late_still_refuses_the_jobs(slurm, wrap, tmp_path):
+    wrap("squeue", "{ first one || first two; } && { real | sed 's/[^|]*$/None/'; exit; }")
+    with pytest.raises(uqjobs.InputError, match="never start"):
+        uqjobs.run(SWEEP, out=tmp_path, cluster={"time_min": 121})
+
+
 def test_jobs_queue_for_drained_nodes(slurm, tmp_path, caplog):
     with pytest.raises(uqjobs.InputError, match="node configuration"):
         uqjobs.run(SWEEP, out=tmp_path, cluster={"mem_gb": 9000}, dry_run=True)

@@ -33,6 +33,8 @@ STOPPED = r"Job completed successfully|CANCELLED AT|srun: error: .* task 0: "
 MAY_RESTART = "Requeue(ing|d)|DUE TO (JOB REQUEUE|PREEMPTION|NODE FAILURE)"
 NO_PYTHON = r"execve\(\)|error while loading shared libraries|Error while finding module specification"
 
+# Reasons for pending that no amount of waiting cures.
+HOPELESS = r"Partition(Config|TimeLimit|NodeLimit)|MaxMemPerLimit|BadConstraints|QOSMin|(QOS|Assoc)Max\w+Per(Job|Node)"
 UNCONFIRMED = "Unconfirmed"
 REASONS = {
     "Priority": "other jobs come first",
@@ -150,6 +152,8 @@ def find_settled_jobs(folder: Folder) -> Jobs:
 
 
 def describe_wait(reason: str) -> str:
+    if re.match(HOPELESS, reason):
+        return f"{reason} (past a limit on time or size: cancel, and ask for less in the profile)"
     return f"{reason} ({REASONS[reason]})" if reason in REASONS else reason
 
 

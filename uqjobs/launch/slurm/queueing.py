@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,17 +14,16 @@ from submitit import SlurmExecutor
 from submitit.core.utils import DelayedSubmission, JobPaths, temporary_save_path
 
 from uqjobs.errors import InputError
-from uqjobs.launch.slurm.commands import Job, SlurmError, SlurmRefusedError, call, sbatch
+from uqjobs.launch.slurm.commands import Job, SlurmError, SlurmRefusedError, call, queue, sbatch
 from uqjobs.launch.slurm.executors import memory_gb, script_of
+from uqjobs.launch.slurm.jobs import HOPELESS
 from uqjobs.launch.slurm.profile import Profile
 from uqjobs.launch.slurm.records import Submission
 
 log = logging.getLogger("uqjobs")
 
 CANCEL_PATIENCE_SECONDS = 45
-
-# Reasons for pending that no amount of waiting cures.
-HOPELESS = r"Partition(Config|TimeLimit|NodeLimit)|MaxMemPerLimit|BadConstraints|QOSMin|(QOS|Assoc)Max\w+Per(Job|Node)"
+VERDICT_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # by default, the scheduler looks at a new job within 3 s
 
 
 def submit_calls(executor: SlurmExecutor, calls: Sequence[Callable[[], object]], **changes: Any) -> list[str]:
@@ -59,6 +59,16 @@ def withdrawn_on_error(submission: Submission) -> Iterator[None]:
         if isinstance(error, SlurmRefusedError):
             raise refused(str(error)) from error
         raise
+
+
+def await_verdict(submission: Submission, first_job: str) -> list[Job]:
+    """The submission's jobs, once the scheduler has looked at the first. Newer Slurm gives no reason until then."""
+    for pause in VERDICT_PAUSES:
+        time.sleep(pause)
+        jobs = queue([submission.name])
+        if not any((job.id, job.state, job.reason) == (first_job, "PENDING", "None") for job in jobs):
+            break
+    return jobs
 
 
 def check_can_start(jobs: Iterable[Job], profile: Profile) -> None:

@@ -10,11 +10,11 @@ from functools import partial
 from uqjobs.launch.messages import Order
 from uqjobs.launch.outcome import Plan
 from uqjobs.launch.schedule import count_packs
-from uqjobs.launch.slurm.commands import SlurmRefusedError, all_nodes_in_service, array_id, is_final, queue, refusal
+from uqjobs.launch.slurm.commands import SlurmRefusedError, all_nodes_in_service, array_id, is_final, refusal
 from uqjobs.launch.slurm.executors import memory_gb, report_executor, report_refused, script_of, task_executor
 from uqjobs.launch.slurm.inside import call_without_checkpoints, report_task, train_task
 from uqjobs.launch.slurm.profile import Profile
-from uqjobs.launch.slurm.queueing import check_can_start, refused, submit_calls, withdrawn_on_error
+from uqjobs.launch.slurm.queueing import await_verdict, check_can_start, refused, submit_calls, withdrawn_on_error
 from uqjobs.launch.slurm.records import Record, Submission, Task
 from uqjobs.launch.slurm.tasks import count_tasks, cut_pieces, divide
 from uqjobs.sweep.manifest import write_manifest
@@ -64,7 +64,7 @@ class Request:
         with withdrawn_on_error(submission):
             write_manifest(submission.snapshot, self.order.sweep)
             jobs = self._submit_arrays(spare=int(with_report))
-            check_can_start(queue([submission.name]), self.profile)
+            check_can_start(await_verdict(submission, jobs[0]), self.profile)
             if reporter:
                 # `afterok` would wait for ever after a failure.
                 dependency = f"afterany:{':'.join(dict.fromkeys(map(array_id, jobs)))}"
