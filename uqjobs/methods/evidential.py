@@ -12,7 +12,7 @@ from uqjobs.methods.base import Batch, Method, Prediction
 from uqjobs.methods.network import Network
 from uqjobs.sweep.training import EvidentialSettings
 
-TAIL = -14.0
+TAIL = -25.0  # about 1e-11; the gradient divides by the square of ν, which float32 cannot hold below 1e-19
 
 
 class EvidenceLayer(NormalInverseGammaLinear):
