@@ -32,7 +32,7 @@ gpu: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.steady --device cuda
 
 soak: $(INSTALLED)
-	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/engine tests/launch/test_check.py tests/test_install.py
+	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/stacking tests/training tests/launch/test_check.py tests/test_install.py
 	$(BIN)/python -m tests.launch.soak_kills --trials 100
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/soak.sh
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/with-24.11.sh slurm/soak.sh

@@ -6,7 +6,7 @@ import pytest
 
 import uqjobs
 from tests.launch.harness import command
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import write_manifest
 

@@ -9,9 +9,9 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from tests.engine.harness import train
+from tests.training.harness import train
 from uqjobs.cli import app
-from uqjobs.sweep.training import BUILT_IN_METHODS, MixtureSettings
+from uqjobs.methods.catalog import CATALOG, MixtureSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,6 +57,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_methods_page_states_the_defaults():
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", (ROOT / "docs/methods.md").read_text(), re.MULTILINE))
-    for name, settings in BUILT_IN_METHODS.items():
-        own = settings().model_dump(exclude=set(MixtureSettings.model_fields))
+    for name, record in CATALOG.items():
+        own = record.settings().model_dump(exclude=set(MixtureSettings.model_fields))
         assert {key: yaml.safe_load(value) for key, value in re.findall(r"`(\w+): (.*?)`", rows[name])} == own

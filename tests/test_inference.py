@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import uqjobs
-from tests.engine.harness import small, table, train
+from tests.training.harness import small, table, train
 from uqjobs.cli import app
 from uqjobs.inference import ADDED
 

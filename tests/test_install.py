@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.engine.harness import SOAK
+from tests.training.harness import SOAK
 from uqjobs import load_runs
 from uqjobs.sweep.load import load_sweep
 

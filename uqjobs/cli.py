@@ -42,7 +42,7 @@ def run(
     no_report: Annotated[bool, typer.Option("--no-report", help="Do not build the report.")] = False,
 ) -> None:
     """Train what the results folder lacks, then build the report."""
-    from uqjobs.launch.display import print_outcome
+    from uqjobs.launch.terminal import print_outcome
 
     outcome = uqjobs.run(
         sweep,
@@ -80,7 +80,7 @@ def status(
     directory: Directory, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
 ) -> None:
     """Count the runs by state, and say why any wait or failed."""
-    from uqjobs.launch.display import print_status
+    from uqjobs.launch.terminal import print_status
 
     found = uqjobs.status(directory)
     if as_json:

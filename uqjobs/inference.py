@@ -9,15 +9,15 @@ import pandas as pd
 from uqjobs.analysis.escaping import csv
 from uqjobs.analysis.selection import choose
 from uqjobs.data.encoding import encode
-from uqjobs.data.new_rows import read_new_rows
 from uqjobs.data.settings import Reading
-from uqjobs.data.spelling import is_mixed
 from uqjobs.data.stored import load_problem
+from uqjobs.data.tabular.new_rows import read_new_rows
+from uqjobs.data.tabular.spelling import is_mixed
 from uqjobs.errors import InputError, suggest
 from uqjobs.files import atomically
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
+from uqjobs.scoring.levels import INTERVALS
 from uqjobs.store.results import load_runs
-from uqjobs.store.schema import INTERVALS
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Run
 from uqjobs.sweep.validation import validate
@@ -63,7 +63,7 @@ def predict(
             f"The table already has a column '{taken[0]}', which the predictions would replace. Rename it."
         )
 
-    from uqjobs.engine.models import apply_model  # after the checks, since torch is slow to import
+    from uqjobs.training.saved_models import apply_model  # after the checks, since torch is slow to import
 
     points = apply_model(folder, row.attempt, run, problem, encode(rows.features, problem.encoding))
     log.info("Predicted with %s on %s, split %d, seed %d.", row.method, row.dataset, run.split, run.seed)

@@ -11,9 +11,9 @@ import pytest
 from scipy.special import ndtr, ndtri
 
 from uqjobs.data.stored import load_problem
+from uqjobs.folder import Folder
 from uqjobs.store import schema
 from uqjobs.store.failures import Failure, record_failure
-from uqjobs.store.folder import Folder
 from uqjobs.store.shards import write_shard
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import write_manifest

@@ -41,7 +41,7 @@ class Work:
         return len(self.x) // self.batch
 
 
-class Learner(nn.Module):
+class FlatModel(nn.Module):
     """Its forward is the loss where targets are given, so that vmap covers the loss too."""
 
     def __init__(self, work):
@@ -81,7 +81,7 @@ def nll(outputs, y):
 
 def plain_loop(work):
     """Trains one run."""
-    models = nn.ModuleList(Learner(work) for _ in range(work.networks)).to(work.x.device)
+    models = nn.ModuleList(FlatModel(work) for _ in range(work.networks)).to(work.x.device)
 
     def train():
         optimiser = torch.optim.Adam(models.parameters(), lr=1e-2)
@@ -108,7 +108,7 @@ def vmapped_loop(work, runs):
     """Trains `runs` runs as one stacked model."""
     count, device = runs * work.networks, work.x.device
     # Building is not timed, and values do not change a step's cost, so a few distinct models fill the stack.
-    distinct = [Learner(work).to(device) for _ in range(min(count, 8))]
+    distinct = [FlatModel(work).to(device) for _ in range(min(count, 8))]
     parameters, buffers = stack_module_state([distinct[index % len(distinct)] for index in range(count)])
     template = deepcopy(distinct[0]).to("meta")
 
@@ -163,7 +163,7 @@ def notebook_seed(seed):
     inside, table = ((grid >= x.min()) & (grid <= x.max())), {}
     for method in PASSES:
         work = Work(method, (2, 2, 1), 256, 0, 0, features, y, None, None)
-        models = nn.ModuleList(Learner(work) for _ in range(3 if method == "ensemble" else 1))
+        models = nn.ModuleList(FlatModel(work) for _ in range(3 if method == "ensemble" else 1))
         evidential = method == "evidential"
         optimiser = torch.optim.Adam(models.parameters(), lr=1e-3 if evidential else 1e-2)
         for _ in range(800 if evidential else 500):

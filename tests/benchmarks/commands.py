@@ -16,8 +16,8 @@ import yaml
 
 from tests.benchmarks.baselines import Work, notebook_seed, plain_loop, vmapped_loop
 from tests.benchmarks.steady import best_pack_size, seconds
-from tests.engine.harness import FIVE
-from uqjobs.engine.pack import small_tensor_arithmetic
+from tests.training.harness import FIVE
+from uqjobs.training.packs import small_tensor_arithmetic
 
 UQJOBS = [sys.executable, "-m", "uqjobs"]
 # From a small process, since a child's peak memory starts at its parent's. It counts the workers and the compiler.

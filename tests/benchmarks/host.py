@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.engine.harness import METHODS, prepare, small, table
 from tests.pretend_gpu import device
-from uqjobs.engine.pack import train_pack
-from uqjobs.sweep import costs
+from tests.training.harness import METHODS, prepare, small, table
+from uqjobs.planning import costs
+from uqjobs.training.packs import train_pack
 
 FEW, MANY = 50, 550
 NET = """

@@ -15,14 +15,14 @@ import pandas as pd
 import torch
 
 from tests.benchmarks.baselines import Work, plain_loop, vmapped_loop
-from tests.engine.harness import FIVE, prepare
-from uqjobs.engine.inputs import Inputs
-from uqjobs.engine.machine import Options
-from uqjobs.engine.pack import small_tensor_arithmetic
-from uqjobs.engine.products import CPU_PRODUCTS
-from uqjobs.engine.state import State
-from uqjobs.engine.training import evaluated_rows, train
-from uqjobs.sweep.costs import PATHS
+from tests.training.harness import FIVE, prepare
+from uqjobs.stacking.devices import PATHS
+from uqjobs.stacking.rewrites import CPU_PRODUCTS
+from uqjobs.training.inputs import PackInputs
+from uqjobs.training.loop import evaluated_rows, train
+from uqjobs.training.packs import small_tensor_arithmetic
+from uqjobs.training.programs import Options
+from uqjobs.training.state import State
 
 REPEATS = 3  # each side's best counts
 # Steady state is what a long sweep reaches, so the path is the one planned for this many seeds and epochs.
@@ -84,17 +84,17 @@ def ours(shape, method, root, device):
         sweep, root, f"train.epochs={shape.epochs}", f"train.evaluations={shape.evaluations}", device=device
     )
     options = Options(device, PATHS[device][0 if compiled else 1])
-    width = Inputs(folder, group.runs[:1], options).machine.plan.width
+    width = PackInputs(folder, group.runs[:1], options).programs.plan.width
     small = device == "cuda" and width >= GPU_RUNS // 4
-    inputs = Inputs(folder, group.runs[: max(width, GPU_RUNS if small else 2)], options)
+    inputs = PackInputs(folder, group.runs[: max(width, GPU_RUNS if small else 2)], options)
     assert inputs.sizes.train == rows
 
     def run():
-        state = State.start(inputs.initial_weights.clone(), inputs.machine.learner.trained.size, shape.evaluations)
+        state = State.start(inputs.initial_weights.clone(), inputs.programs.flat.trained.size, shape.evaluations)
         assert train(inputs, state, lambda: False)
         assert state.best_score.isfinite().all()
 
-    table = inputs.table[0]
+    table = inputs.rows.table[0]
     parts = table[:rows], table[evaluated_rows(inputs)[0]]
     tensors = [half.contiguous() for part in parts for half in (part[:, :-1], part[:, -1:])]
     return run, inputs, Work(method, shape.layers, shape.batch, shape.epochs, shape.evaluations, *tensors)
@@ -141,7 +141,7 @@ def compare(shape, method, device, peak):
     return {
         "shape": str(shape),
         "method": method,
-        "path": inputs.machine.plan.path,
+        "path": inputs.programs.plan.path,
         **{f"{name} µs": 1e6 * value for name, value in step.items()},
         "vmap pack": pack,
         "× plain": step["plain"] / step["uqjobs"],

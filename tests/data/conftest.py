@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from uqjobs.data.stored import load_plot_points, load_problem
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from uqjobs.data.cubic import Draw, cubic_problem
 from uqjobs.data.encoding import encode
-from uqjobs.data.new_rows import read_new_rows
 from uqjobs.data.settings import CubicSettings
+from uqjobs.data.tabular.new_rows import read_new_rows
 
 
 def test_a_supplied_draw_gives_the_reference_problem():

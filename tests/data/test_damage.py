@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from tests.engine.harness import SOAK
+from tests.training.harness import SOAK
 from uqjobs.errors import InputError
 from uqjobs.sweep.load import load_sweep
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from uqjobs.data import sheet
+from uqjobs.data.tabular import sheet
 from uqjobs.errors import InputError
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from uqjobs.data.stored import load_problem
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 
 ROWS = np.arange(120) % 100

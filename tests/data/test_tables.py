@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from uqjobs.data.encoding import encode
-from uqjobs.data.new_rows import read_new_rows
+from uqjobs.data.tabular.new_rows import read_new_rows
 from uqjobs.errors import InputError
 
 ROWS = np.arange(60)

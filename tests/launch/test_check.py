@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.engine.harness import METHODS, SOAK
 from tests.launch.harness import command
 from tests.pretend_gpu.environment import PRETEND_ONLY, pretending
+from tests.training.harness import METHODS, SOAK
 
 
 def check(tmp_path, *arguments, environment=None):

@@ -13,8 +13,8 @@ import pytest
 
 import uqjobs
 from tests.launch.harness import RUNS, assert_same_results, checkpoints, command, eventually, launched
-from uqjobs.engine.checkpoints import read_checkpoints
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
+from uqjobs.store.checkpoints import read_checkpoints
 
 pytestmark = pytest.mark.xdist_group("launch")
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import uqjobs
-from tests.engine.harness import METHODS, metrics_of, small, train
 from tests.launch.harness import command, write_yaml
 from tests.pretend_gpu.environment import PRETEND_ONLY, library, pretending
+from tests.training.harness import METHODS, metrics_of, small, train
 from uqjobs.launch.hardware import Gpu, Hardware
 
 EVERY_METHOD = small(dict.fromkeys(METHODS), epochs=3)

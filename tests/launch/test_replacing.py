@@ -7,7 +7,7 @@ import pytest
 import uqjobs
 from tests.analysis.conftest import write_results
 from uqjobs.analysis.report import report_after
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 
 FIRST = {"name": "same", "seeds": 2, "data": {"kind": "cubic", "n_train": 40, "n_test": 9}, "methods": ["single"]}

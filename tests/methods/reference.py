@@ -6,11 +6,11 @@ from probly.method import ensemble
 
 from uqjobs.data.cubic import Draw, cubic_problem
 from uqjobs.methods.base import Batch
-from uqjobs.methods.load import load_method, load_network
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.sweep.load import load_sweep
+from uqjobs.training.loading import load_method, load_network
 
 SETTINGS = {setting.label: setting for setting in load_sweep("notebook").sweep.settings}
 

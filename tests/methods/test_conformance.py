@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from tests.engine.harness import METHODS, assert_same_metrics, prepare, small, stop_after, table, train
 from tests.methods.rows import assert_rows_stand_alone
-from uqjobs.engine.pack import train_pack
+from tests.training.harness import METHODS, assert_same_metrics, prepare, small, stop_after, table, train
 from uqjobs.store.results import load_predictions, load_runs
+from uqjobs.training.packs import train_pack
 
 HEADS = [{"method": "ensemble", "head": "student_t"}, {"method": "dropout", "head": "student_t"}]
 

@@ -1,17 +1,17 @@
-"""The contract of docs/extending.md. Its checks are in test_layers.py and tests/engine/test_own_code.py."""
+"""The contract of docs/extending.md. Its checks are in test_layers.py and tests/training/test_own_code.py."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from tests.engine.harness import assert_same_metrics, prepare, small, train
+from tests.training.harness import assert_same_metrics, prepare, small, train
 from uqjobs.data.stored import load_problem
-from uqjobs.engine.check import check_own_code
-from uqjobs.methods.network import Network
+from uqjobs.methods.networks.base import Network
+from uqjobs.methods.networks.settings import OwnModelSettings
 from uqjobs.store.results import load_predictions
 from uqjobs.sweep.manifest import read_manifest
-from uqjobs.sweep.training import OwnModelSettings
+from uqjobs.training.code_checks import check_own_code
 
 IMPORTS = """
 from functools import partial

@@ -10,16 +10,16 @@ from torch import nn
 from torch.distributions import Normal
 from torch.nn.utils import parametrizations, parametrize
 
-from tests.engine.harness import METHODS
-from tests.engine.test_own_code import assert_trained_right, built, with_net
-from uqjobs.engine.check import check_keeps_layers
+from tests.training.harness import METHODS
+from tests.training.test_own_code import assert_trained_right, built, with_net
 from uqjobs.errors import InputError
 from uqjobs.methods.base import Batch
 from uqjobs.methods.bayesian import kl_divergence
-from uqjobs.methods.load import BUILT_IN
-from uqjobs.methods.network import Network
+from uqjobs.methods.networks.base import Network
+from uqjobs.methods.networks.settings import OwnModelSettings
 from uqjobs.methods.single import Single
-from uqjobs.sweep.training import OwnModelSettings
+from uqjobs.training.code_checks import check_keeps_layers
+from uqjobs.training.loading import built_in_class
 
 X = torch.randn(20, 2, generator=torch.Generator().manual_seed(0))
 
@@ -85,7 +85,7 @@ def around(middle):
 
 
 def mean_of(name, model, **settings):
-    return BUILT_IN[name](**settings).predict(model, X).mean
+    return built_in_class(name)(**settings).predict(model, X).mean
 
 
 @pytest.mark.parametrize("middle", MIDDLES)
@@ -173,7 +173,7 @@ class Backwards(nn.Module):
 @pytest.mark.parametrize("name", METHODS)
 def test_layers_count_in_the_order_of_their_use(name):
     model, one = built(name, Backwards), torch.tensor(1.0)
-    assert BUILT_IN[name]().loss(model, Batch(X, X[:, 0], one, one)).requires_grad
+    assert built_in_class(name)().loss(model, Batch(X, X[:, 0], one, one)).requires_grad
     assert type(model.backbone) is nn.Linear and not list(model.backbone.children())
 
 

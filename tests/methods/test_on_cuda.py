@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.engine.harness import METHODS, metrics_of, prepare, small, train
-from tests.engine.plain import assert_equals_plain_loop
+from tests.training.harness import METHODS, metrics_of, prepare, small, train
+from tests.training.plain import assert_equals_plain_loop
 
 pytestmark = pytest.mark.cuda
 

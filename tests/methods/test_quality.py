@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.harness import FIVE, METHODS, small, table, train
+from tests.training.harness import FIVE, METHODS, small, table, train
 from uqjobs.store.results import load_predictions
 from uqjobs.sweep.load import load_sweep
 

@@ -1,8 +1,8 @@
 import pytest
 from scipy.stats import ks_2samp
 
-from tests.engine.harness import train
 from tests.methods.reference import replay
+from tests.training.harness import train
 
 COLUMNS = ("rmse", "nll_in", "nll_ood")
 TUTORIAL = {

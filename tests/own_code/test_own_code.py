@@ -6,7 +6,7 @@ import pytest
 
 from uqjobs import own_code
 from uqjobs.errors import InputError
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 
 SWEEP = """

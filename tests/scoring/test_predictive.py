@@ -6,9 +6,9 @@ import scoringrules
 import torch
 from scipy import integrate, optimize, special, stats
 
-from uqjobs.engine.rewrites import REWRITES
 from uqjobs.scoring.densities import log_peak, student_cdf_and_pdf
 from uqjobs.scoring.predictive import Predictive
+from uqjobs.stacking.rewrites import REWRITES
 
 LEVELS = [0.025, 0.25, 0.5, 0.95]
 

@@ -11,10 +11,10 @@ import pytest
 from safetensors.numpy import save
 
 import uqjobs
+from uqjobs.folder import Folder
 from uqjobs.store import schema
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.failures import Failure, record_failure
-from uqjobs.store.folder import Folder
 from uqjobs.store.shards import write_shard
 from uqjobs.store.upkeep import ABANDONED_AFTER_SECONDS, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.load import load_sweep

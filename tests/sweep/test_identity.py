@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from uqjobs.digests import AddedLater
+from uqjobs.methods.catalog import CATALOG
 from uqjobs.sweep import identity
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.parsing import parse_yaml
-from uqjobs.sweep.training import BUILT_IN_METHODS, TrainSettings
+from uqjobs.sweep.training import TrainSettings
 
 # Every setting is spelt out, so that a change of defaults leaves these ids alone.
 SPELT_OUT = """
@@ -120,7 +121,7 @@ OWN = {
     "by_module": "from uqjobs.methods import dropout as base\nclass Mine(base.Dropout): ...",
     "by_attribute": "import uqjobs as uq\nclass Mine(uq.methods.dropout.Dropout): ...",
     "by_helper": "from derived import Mine as Base\nclass Mine(Base): ...",
-    "by_table": "from uqjobs.methods.load import BUILT_IN\nclass Mine(BUILT_IN['dropout']): ...",
+    "by_table": "from uqjobs.methods.load import built_in_class\nclass Mine(built_in_class('dropout')): ...",
 }
 FROM_DROPOUT = {"dropout", *OWN} - {"plain", "head"}
 
@@ -147,12 +148,12 @@ def test_a_revision_retrains_what_derives_from_it(revised, retrained, monkeypatc
     } == retrained
 
 
-@pytest.mark.parametrize("name", BUILT_IN_METHODS)
+@pytest.mark.parametrize("name", CATALOG)
 def test_every_method_lists_the_revised_modules_that_it_imports(name):
     source = (Path(identity.__file__).parents[1] / "methods" / f"{name}.py").read_text()
     imported = set(re.findall(r"from uqjobs\.methods\.(\w+)", source)) & set(identity.REVISIONS)
     assert name in identity.REVISIONS
-    assert imported <= set(identity.BASES.get(name, ()))
+    assert imported <= set(CATALOG[name].uses)
 
 
 def test_only_the_minor_version_of_probly_matters(monkeypatch, request):

@@ -6,7 +6,7 @@ import pytest
 
 from uqjobs.data.stored import load_problem
 from uqjobs.errors import InputError
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import read_manifest, write_manifest
 

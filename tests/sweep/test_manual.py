@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from uqjobs.data.settings import DATA_KINDS
+from uqjobs.methods.networks.settings import MlpSettings
 from uqjobs.sweep.parsing import parse_yaml
-from uqjobs.sweep.training import MlpSettings, TrainSettings
+from uqjobs.sweep.training import TrainSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 

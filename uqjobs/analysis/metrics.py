@@ -6,7 +6,7 @@ from math import inf
 
 from uqjobs.analysis import statistics
 from uqjobs.analysis.statistics import Estimate, Values
-from uqjobs.store.schema import INTERVALS
+from uqjobs.scoring.levels import INTERVALS
 
 ANY, SHARE = (-inf, inf), (0, 1)
 

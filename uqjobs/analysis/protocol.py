@@ -9,9 +9,8 @@ from uqjobs.analysis.recipes import describe_training
 from uqjobs.analysis.study import describe_counts
 from uqjobs.analysis.wording import counted, listing, value_text
 from uqjobs.data.problem import FEW_ROWS, DataRef
-from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings
+from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings, tells_noise
 from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
-from uqjobs.sweep.training import tells_noise
 
 SHIFTS = {
     "gap": "the middle {share} of the rows by {by}",

@@ -6,20 +6,11 @@ from typing import Any
 
 from uqjobs.analysis.study import Study
 from uqjobs.analysis.wording import is_number, listing, value_text
+from uqjobs.methods.catalog import CATALOG
 from uqjobs.settings import Settings
 from uqjobs.sweep.runs import Setting
 
 MOST_LISTED = 6
-METHOD_NAMES = {
-    "dropout": "Monte Carlo dropout",
-    "dropconnect": "Monte Carlo DropConnect",
-    "ensemble": "a deep ensemble",
-    "bayesian": "a mean-field Bayesian network",
-    "evidential": "deep evidential regression",
-    "batchensemble": "BatchEnsemble",
-    "vbll": "a variational Bayesian last layer",
-    "single": "a single network",
-}
 # How each of the network's and the training's settings reads. One that is absent here is given as `key = value`.
 PHRASES = {
     "hidden": "hidden widths {}",
@@ -60,7 +51,7 @@ def describe_training(study: Study) -> str:
     sentences = [f"Networks were trained by Adam, with {listing(_phrases(shared), limit=99)}."]
     for label, settings in grids.items():
         own = _values(settings, map(_method_values, settings))
-        names = dict.fromkeys(METHOD_NAMES.get(each.method.method, each.method.method) for each in settings)
+        names = dict.fromkeys(_title(each.method.method) for each in settings)
         sentence = f"{label} is {listing(names, 'or')}"
         sentence += f" ({'; '.join(f'{key} = {value}' for key, value in own.items())})" if own else ""
         exceptions = {key: recipes[label].get(key) for key in keys if recipes[label].get(key) != shared[key]}
@@ -85,13 +76,12 @@ def _recipe(setting: Setting) -> dict[str, Any]:
 
 
 def _method_values(setting: Setting) -> dict[str, Any]:
-    values = _fields(setting.method)
-    unused = {"method"}
-    if values.get("head") == "constant":
-        unused |= {"beta", "min_std"}
-    if values["method"] == "bayesian":
-        unused |= {"beta"} if values["objective"] == "elbo" else {"kl_weight", "prior_std"}
-    return {key: value for key, value in values.items() if key not in unused}
+    unused = {"method", *setting.method.unused()}
+    return {key: value for key, value in _fields(setting.method).items() if key not in unused}
+
+
+def _title(method: str) -> str:
+    return CATALOG[method].title if method in CATALOG else method
 
 
 def _fields(settings: Settings) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from uqjobs.analysis.findings import Findings, analyse, findings_of
 from uqjobs.analysis.publishing import publish
 from uqjobs.analysis.study import Directories, study_of
 from uqjobs.errors import InputError
-from uqjobs.store.folder import Folder, unique_name
+from uqjobs.folder import Folder, unique_name
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.replacing import runs_left_out
 from uqjobs.sweep.runs import Sweep

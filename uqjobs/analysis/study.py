@@ -16,8 +16,8 @@ from uqjobs.data.problem import DataRef
 from uqjobs.data.settings import RowSettings
 from uqjobs.data.splits import holds_out_like_the_shift
 from uqjobs.errors import InputError
+from uqjobs.folder import Folder
 from uqjobs.store.failures import failures_of
-from uqjobs.store.folder import Folder
 from uqjobs.store.results import runs_of
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep, run_id_of

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqjobs import own_code
 from uqjobs.data.settings import LoaderSettings
-from uqjobs.data.sheet import Sheet, sheet_of
+from uqjobs.data.tabular.sheet import Sheet, sheet_of
 from uqjobs.errors import InputError, suggest
 
 

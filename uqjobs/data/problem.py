@@ -75,6 +75,11 @@ class Problem:
     truth: NDArray[np.float64] | None = None  # noise-free test targets; where given, RMSE and MAE are against them
     noise_var: float | None = None  # in original units, where the model is told it
 
+    @property
+    def standard_noise_var(self) -> float:
+        """Of the standardised target; zero where it is not known."""
+        return (self.noise_var or 0.0) / self.y_scale**2
+
 
 @dataclass(frozen=True)
 class PlotPoints:

@@ -172,3 +172,7 @@ DATA_KINDS: dict[str, type[DataSettings]] = {
     "table": TableSettings,
     "loader": LoaderSettings,
 }
+
+
+def tells_noise(data: Settings) -> bool:
+    return isinstance(data, CubicSettings) and data.known_noise

@@ -94,7 +94,8 @@ def _read(settings: RowSettings, base: Path) -> tuple[Parsed, Chosen]:
         parsed, chosen = _parse_uci(settings)
         kept = np.ones(len(parsed.y), bool)
     else:
-        from uqjobs.data import loaders, tables  # these import pandas
+        from uqjobs.data import loaders  # these import pandas
+        from uqjobs.data.tabular import tables  # these import pandas
 
         if isinstance(settings, TableSettings):
             sheet = tables.read_table(located(base, settings.path), settings)

@@ -17,18 +17,18 @@ from tempfile import mkdtemp
 from typing import Any, NamedTuple
 
 from uqjobs.errors import InputError, suggest
+from uqjobs.folder import Folder
 from uqjobs.launch.hardware import Hardware, find_driver
-from uqjobs.launch.local import LocalTraining, usable_cpus
-from uqjobs.launch.messages import DeviceChoice, Order, device_choice
+from uqjobs.launch.local.messages import DeviceChoice, TrainingRequest, device_choice
+from uqjobs.launch.local.training import LocalTraining, usable_cpus
 from uqjobs.launch.slurm.commands import SlurmError, slurm_version
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
-from uqjobs.store.folder import Folder
+from uqjobs.methods.catalog import CATALOG
+from uqjobs.planning.packs import group_runs
+from uqjobs.stacking.devices import PATHS, Device
 from uqjobs.store.results import load_runs
-from uqjobs.sweep.costs import PATHS, Device
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import write_manifest
-from uqjobs.sweep.packs import group_runs
-from uqjobs.sweep.training import BUILT_IN_METHODS
 
 COMPARED = ["rmse", "nll", "crps", "width_95", "val_nll"]
 TOLERANCE = 1e-3  # rounding alone stays a hundred times below it over so few steps
@@ -59,8 +59,8 @@ def check(
     """Try this machine or, with `cluster`, a node. Its files go under `out`, and stay only after a fault."""
     choice, source = device_choice(device), cluster or os.environ.get("UQJOBS_CLUSTER")
     for name in methods:
-        if name not in BUILT_IN_METHODS:
-            raise InputError(f"'{name}' is not a method. {suggest(name, BUILT_IN_METHODS)}")
+        if name not in CATALOG:
+            raise InputError(f"'{name}' is not a method. {suggest(name, CATALOG)}")
     profile, parent = load_profile(source) if source else None, Path(out).expanduser().absolute()
     if profile:
         check_request(parent, profile, device)
@@ -69,7 +69,7 @@ def check(
         root = Path(mkdtemp(prefix="check-", dir=parent))
     except OSError as error:
         raise InputError(f"Cannot write to {parent}: {error.strerror}. Choose another place with --out.") from error
-    chosen, findings = list(methods or BUILT_IN_METHODS), []
+    chosen, findings = list(methods or CATALOG), []
     for finding in _on_a_node(profile, root, choice, chosen) if profile else _here(root, choice, chosen):
         on_finding(finding)
         findings.append(finding)
@@ -153,7 +153,9 @@ class _Trial:
         sweep, folder = load_sweep(self.sweep).sweep, Folder(self.root)
         write_manifest(folder, sweep)
         run_ids = frozenset(run.run_id for run in sweep.runs())
-        order = Order(folder, sweep, run_ids, self.device, self.workers, usable_cpus(), math.inf, self.skipped_paths)
+        request = TrainingRequest(
+            folder, sweep, run_ids, self.device, self.workers, usable_cpus(), math.inf, self.skipped_paths
+        )
         began, saved = math.inf, 0
 
         def note_time(training: LocalTraining) -> None:
@@ -164,7 +166,7 @@ class _Trial:
                 saved, self.seconds = len(training.saved), time.monotonic() - began
 
         self.training = LocalTraining(
-            order,
+            request,
             should_stop=lambda: time.monotonic() - began > self.limit_seconds,
             on_change=note_time,
             on_notice=lambda level, text: self.problems.append(text) if level >= logging.WARNING else None,

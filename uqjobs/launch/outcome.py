@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Plan:
+class DryRun:
     """What a dry run would do."""
 
     runs: int
@@ -29,7 +29,7 @@ class Outcome:
     trained: int = 0  # runs that this call trained here
     submitted: int = 0  # runs that this call sent to Slurm
     report: "Report | None" = None
-    plan: Plan | None = None  # only from a dry run
+    plan: DryRun | None = None  # only from a dry run
 
     @property
     def ok(self) -> bool:

@@ -9,27 +9,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from uqjobs.engine.checkpoints import sweep_up
 from uqjobs.errors import InputError
 from uqjobs.files import atomically, if_present
-from uqjobs.launch.local import LocalTraining, checkpoint_seconds, usable_cpus
-from uqjobs.launch.messages import Order, device_choice
-from uqjobs.launch.outcome import Outcome, Plan
-from uqjobs.launch.progress import progress_bar
-from uqjobs.launch.schedule import count_packs
+from uqjobs.folder import Folder, unique_name
+from uqjobs.launch.launchers import Launcher, as_sole_launcher
+from uqjobs.launch.local.messages import TrainingRequest, device_choice
+from uqjobs.launch.local.training import LocalTraining, checkpoint_seconds, usable_cpus
+from uqjobs.launch.outcome import DryRun, Outcome
 from uqjobs.launch.slurm.commands import SlurmError
 from uqjobs.launch.slurm.follow import follow
 from uqjobs.launch.slurm.jobs import Jobs, find_jobs, find_settled_jobs
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
 from uqjobs.launch.status import tally
-from uqjobs.launch.turn import Launcher, take_turn
+from uqjobs.launch.terminal import progress_bar
+from uqjobs.planning.packs import group_runs
+from uqjobs.planning.schedule import count_packs
+from uqjobs.stacking.devices import Device
 from uqjobs.store.attempts import Stored, read_stored
+from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure
-from uqjobs.store.folder import Folder, unique_name
 from uqjobs.store.upkeep import check_ours, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.load import LoadedSweep, load_sweep
 from uqjobs.sweep.manifest import sweep_from_json, write_manifest
-from uqjobs.sweep.packs import Device, group_runs
 from uqjobs.sweep.replacing import runs_left_out
 from uqjobs.sweep.runs import Sweep
 
@@ -62,14 +63,14 @@ def run(
     folder = Folder(directory.absolute())
     check_ours(folder)
     if profile:
-        from uqjobs.launch.slurm.submit import Request  # only this needs submitit
+        from uqjobs.launch.slurm.submit import SlurmSubmitter  # only this needs submitit
 
         check_request(folder.root, profile, device)
     runs = list(loaded.sweep.runs())
 
-    def order_missing(jobs: Jobs, stored: Stored) -> Order:
+    def request_missing(jobs: Jobs, stored: Stored) -> TrainingRequest:
         missing = frozenset(run.run_id for run in runs if not stored.status_of(run)).difference(jobs.claims())
-        return Order(folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds())
+        return TrainingRequest(folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds())
 
     if dry_run:
         jobs, stored = find_jobs(folder), read_stored(folder)
@@ -80,26 +81,26 @@ def run(
                 leaving,
                 directory,
             )
-        order = order_missing(jobs, stored)
-        plan = Request(order, profile).preview() if profile else _preview_here(order)
+        request = request_missing(jobs, stored)
+        plan = SlurmSubmitter(request, profile).preview() if profile else _preview_here(request)
         return Outcome(directory, tally(folder, runs, stored, jobs), plan=plan)
 
     mark_ours(folder)
     trained = submitted = 0
     failures: list[Failure] = []
-    with take_turn(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):
-        order = order_missing(jobs, stored)
-        if order.run_ids and profile:
+    with as_sole_launcher(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):
+        request = request_missing(jobs, stored)
+        if request.run_ids and profile:
             if jobs.unknown:
                 raise SlurmError(f"Nothing was submitted, as earlier jobs may still be queued. {jobs.unknown}")
-            Request(order, profile).submit(with_report=report)
-            submitted = len(order.run_ids)
-        elif order.run_ids:
-            training = _train_here(order, launcher)
+            SlurmSubmitter(request, profile).submit(with_report=report)
+            submitted = len(request.run_ids)
+        elif request.run_ids:
+            training = _train_here(request, launcher)
             trained, failures = len(training.saved), training.failures
-        if order.run_ids:  # jobs may even have finished while a busy controller kept us waiting
+        if request.run_ids:  # jobs may even have finished while a busy controller kept us waiting
             jobs, stored = find_jobs(folder), read_stored(folder)
-        sweep_up(folder, {run.run_id for run in runs if stored.status_of(run)})
+        delete_finished(folder, {run.run_id for run in runs if stored.status_of(run)})
     if wait and jobs.active:
         jobs, stored = follow(folder, runs), read_stored(folder)
 
@@ -172,16 +173,16 @@ def _read_and_mend(folder: Folder) -> Stored:
     return stored
 
 
-def _train_here(order: Order, launcher: Launcher) -> LocalTraining:
+def _train_here(request: TrainingRequest, launcher: Launcher) -> LocalTraining:
     launcher.running = []
-    with progress_bar(len(order.run_ids)) as show:
+    with progress_bar(len(request.run_ids)) as show:
 
         def on_change(training: LocalTraining) -> None:
             launcher.running = training.running
             failed = sum(len(failure.run_ids) for failure in training.failures)
             show(len(training.saved), f"{len(training.running):,} running" + (f", {failed:,} failed" if failed else ""))
 
-        training = LocalTraining(order, on_change=on_change)
+        training = LocalTraining(request, on_change=on_change)
         try:
             training.run()
         except KeyboardInterrupt:
@@ -190,8 +191,8 @@ def _train_here(order: Order, launcher: Launcher) -> LocalTraining:
     return training
 
 
-def _preview_here(order: Order) -> Plan:
+def _preview_here(request: TrainingRequest) -> DryRun:
     # Only torch can tell for sure, and a dry run does not wait for it.
     likely_gpu = shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
-    device: Device = ("cuda" if likely_gpu else "cpu") if order.device == "auto" else order.device
-    return Plan(len(order.run_ids), count_packs(group_runs(order.sweep, order.run_ids, device)), device)
+    device: Device = ("cuda" if likely_gpu else "cpu") if request.device == "auto" else request.device
+    return DryRun(len(request.run_ids), count_packs(group_runs(request.sweep, request.run_ids, device)), device)

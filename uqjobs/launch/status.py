@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from uqjobs.folder import Folder
+from uqjobs.launch.launchers import Launcher, live_launcher
 from uqjobs.launch.slurm.jobs import Claim, Jobs, find_jobs
-from uqjobs.launch.turn import Launcher, live_launcher
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.failures import Failure, latest_by_run, read_failures
-from uqjobs.store.folder import Folder
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Run
 

@@ -1,12 +1,12 @@
-"""What a method is: how to build one model, its loss, and its prediction. The engine does the rest."""
+"""What a method is: how to build one model, its loss, and its prediction. The pack trainer does the rest."""
 
 from abc import abstractmethod
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from uqjobs.methods.network import Network
-from uqjobs.sweep.training import MethodSettings
+from uqjobs.methods.catalog import MethodSettings
+from uqjobs.methods.networks.base import Network
 
 
 class Batch(NamedTuple):

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from uqjobs.errors import InputError
 from uqjobs.methods.base import Prediction
+from uqjobs.methods.catalog import BatchEnsembleSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.network import Network, replace_layer
-from uqjobs.sweep.training import BatchEnsembleSettings
+from uqjobs.methods.networks.base import Network, replace_layer
 
 COUNTERPARTS: dict[type, type] = {nn.Linear: BatchEnsembleLinear, nn.Conv2d: BatchEnsembleConv2d}
 

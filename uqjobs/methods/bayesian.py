@@ -11,11 +11,11 @@ from torch.nn.functional import softplus
 
 from uqjobs.errors import InputError
 from uqjobs.methods.base import Batch
+from uqjobs.methods.catalog import BayesianSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.layers import NORMS
-from uqjobs.methods.network import Network, RandomWeights, replace_layer
+from uqjobs.methods.networks.base import Network, RandomWeights, replace_layer
+from uqjobs.methods.networks.layers import NORMS
 from uqjobs.scoring.densities import log_density
-from uqjobs.sweep.training import BayesianSettings
 
 START_LOG_NOISE_VAR = -2.0
 VARIATIONAL = (BayesLinear, BayesConv2d)

@@ -7,10 +7,10 @@ from probly.layers.torch import DropConnectLinear
 from torch import Tensor, nn
 
 from uqjobs.methods.base import Prediction
+from uqjobs.methods.catalog import DropConnectSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.layers import own_parameters
-from uqjobs.methods.network import Network, RandomWeights, replace_layer
-from uqjobs.sweep.training import DropConnectSettings
+from uqjobs.methods.networks.base import Network, RandomWeights, replace_layer
+from uqjobs.methods.networks.layers import own_parameters
 
 
 class Mask(nn.Module):

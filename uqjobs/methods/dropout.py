@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from uqjobs.methods.base import Prediction
+from uqjobs.methods.catalog import DropoutSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.network import Network
-from uqjobs.sweep.training import DropoutSettings
+from uqjobs.methods.networks.base import Network
 
 
 class InputDropout(nn.Dropout):

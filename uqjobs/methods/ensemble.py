@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from uqjobs.methods.catalog import EnsembleSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.network import Network
-from uqjobs.sweep.training import EnsembleSettings
+from uqjobs.methods.networks.base import Network
 
 
 class Ensemble(EnsembleSettings, HeadMethod):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
 from uqjobs.methods.base import Batch, Method, Prediction
-from uqjobs.methods.network import Network
-from uqjobs.sweep.training import EvidentialSettings
+from uqjobs.methods.catalog import EvidentialSettings
+from uqjobs.methods.networks.base import Network
 
 TAIL = -25.0  # about 1e-11; the gradient divides by the square of ν, which float32 cannot hold below 1e-19
 

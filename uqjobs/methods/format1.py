@@ -20,8 +20,8 @@ from uqjobs.methods.dropconnect import DropConnect
 from uqjobs.methods.dropout import Dropout, InputDropout
 from uqjobs.methods.ensemble import Ensemble
 from uqjobs.methods.evidential import Evidential
-from uqjobs.methods.layers import probe
-from uqjobs.methods.network import Network, member_of
+from uqjobs.methods.networks.base import Network, member_of
+from uqjobs.methods.networks.layers import probe
 from uqjobs.methods.vbll import Vbll
 
 

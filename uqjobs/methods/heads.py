@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from uqjobs.methods.base import Batch, Method, Prediction
+from uqjobs.methods.catalog import HeadSettings
 from uqjobs.scoring.densities import log_density
-from uqjobs.sweep.training import HeadSettings
 
 MIN_DF = 2.5  # keeps the variance finite
 START_DF = 4.0  # the scale of the degrees of freedom, so that training starts near 5

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from uqjobs.methods.base import Batch, Prediction
 from uqjobs.methods.bayesian import kl_divergence, noise_level, with_noise_level
+from uqjobs.methods.catalog import VbllSettings
 from uqjobs.methods.heads import HeadMethod
-from uqjobs.methods.network import Network
+from uqjobs.methods.networks.base import Network
 from uqjobs.scoring.densities import log_density
-from uqjobs.sweep.training import VbllSettings
 
 
 class LastLayer(nn.Module):

@@ -88,6 +88,9 @@ class Calibration:
     stretch: Tensor | None = None  # (runs, 1)
     conformal_scores: Tensor | None = None  # (runs, calibration rows), ascending
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
     def apply(self, predictive: Predictive) -> Predictive:
         if self.noise_var is not None:
             predictive = predictive.with_noise(self.noise_var)

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles
+from uqjobs.scoring.levels import INTERVALS, QUANTILES
 from uqjobs.scoring.predictive import Predictive
-from uqjobs.store.schema import INTERVALS, QUANTILES
 
 Columns = dict[str, NDArray[np.float64]]
 
@@ -43,7 +43,7 @@ def in_original_units(points: dict[str, Tensor], shift: Tensor, scale: Tensor) -
     """Undo the standardisation of the target; `shift` and `scale` are `(runs, 1)`."""
 
     def convert(name: str, value: Tensor) -> Tensor:
-        if name == "mean" or name in QUANTILES:
+        if name in ("y", "mean") or name in QUANTILES:
             return torch.addcmul(shift, value, scale)
         if name.endswith("_var"):
             return value * scale**2

@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from uqjobs.errors import InputError
 from uqjobs.files import if_present
-from uqjobs.store.folder import Folder, files_in
+from uqjobs.folder import Folder, files_in
 from uqjobs.store.schema import FORMAT_VERSION, RUNS, conformed
 from uqjobs.sweep.runs import Run
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from uqjobs.files import atomically, if_present
+from uqjobs.folder import Folder, files_in, unique_name
 from uqjobs.store.attempts import read_stored
-from uqjobs.store.folder import Folder, files_in, unique_name
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Sweep
 

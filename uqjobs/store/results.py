@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from uqjobs.folder import Folder
 from uqjobs.store import schema
 from uqjobs.store.attempts import read_sound, read_stored
-from uqjobs.store.folder import Folder
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from uqjobs.files import atomically
+from uqjobs.folder import Folder, unique_name
 from uqjobs.store import schema
-from uqjobs.store.folder import Folder, unique_name
 
 
 def write_shard(

@@ -3,13 +3,12 @@
 import logging
 import re
 import time
-from functools import partial
 from pathlib import Path
 
 from uqjobs.errors import InputError
 from uqjobs.files import if_present
+from uqjobs.folder import UNIQUE_NAME, Folder, files_in
 from uqjobs.store.attempts import Stored
-from uqjobs.store.folder import UNIQUE_NAME, Folder, files_in
 from uqjobs.sweep.manifest import read_manifest
 
 log = logging.getLogger("uqjobs")
@@ -49,10 +48,8 @@ def set_aside_damage(folder: Folder, stored: Stored) -> None:
     """Move each damaged file to `damaged/` with the rest of its attempt, so that every table loses the same runs."""
     for damaged in stored.damaged:
         for path in folder.files_of(damaged.stem):
-            target = folder.damaged / path.relative_to(folder.root)
             if path.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                if_present(partial(Path.replace, target=target), path)
+                folder.set_aside(path)
         log.warning("%s is damaged. It was moved to %s, and its runs will be recomputed.", damaged, folder.damaged)
 
 

@@ -6,14 +6,15 @@ from math import prod
 from typing import Any, NamedTuple
 
 from uqjobs.data.problem import DataRef
-from uqjobs.data.settings import DataSettings
+from uqjobs.data.settings import DataSettings, tells_noise
 from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
+from uqjobs.methods.catalog import REVISIONS, MethodSettings
 from uqjobs.sweep.document import Document
-from uqjobs.sweep.identity import REVISIONS, setting_digest
+from uqjobs.sweep.identity import setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.sections import Section, alternatives, merge_model, merge_train
-from uqjobs.sweep.training import MethodSettings, TrainSettings, tells_noise
+from uqjobs.sweep.training import TrainSettings
 from uqjobs.sweep.variants import OVERRIDABLE, Variant, Variants, data_variants
 
 MAX_RUNS = 1_000_000
@@ -24,7 +25,7 @@ DEFAULT_CALIBRATION = 0.15
 MIN_CONFORMAL_ROWS = 19  # with n rows, the widest finite interval covers n / (n + 1)
 
 
-class Block(NamedTuple):
+class MergedLevels(NamedTuple):
     """One method on one data entry, with its levels merged and its axes not yet expanded."""
 
     label: str
@@ -54,7 +55,7 @@ def expand_sweep(document: Document, sources: Sources, variants: Variants) -> Sw
     return Sweep(document.name, seeds, list(settings.values()))
 
 
-def _plan(document: Document, seeds: int) -> list[tuple[Section, list[Block]]]:
+def _plan(document: Document, seeds: int) -> list[tuple[Section, list[MergedLevels]]]:
     """Merge the levels, and count what they would expand to before anything is expanded or read."""
     models, trainings = alternatives(document.model, "model"), alternatives(document.train, "train")
     methods = [
@@ -80,7 +81,9 @@ def _plan(document: Document, seeds: int) -> list[tuple[Section, list[Block]]]:
         blocks = []
         for label, method in methods:
             for chosen in product(*levels(entry, method)):
-                block = Block(label, merge_model(chosen[:3]), merge_train(chosen[3:]), method.without(*OVERRIDABLE))
+                block = MergedLevels(
+                    label, merge_model(chosen[:3]), merge_train(chosen[3:]), method.without(*OVERRIDABLE)
+                )
                 settings += points * block.samples(document) * prod(section.count() for section in block[1:])
                 _check_limit(settings, MAX_SETTINGS, "settings")
                 blocks.append(block)
@@ -112,7 +115,9 @@ class _DataSet:
         return self._references[share]
 
 
-def _settings_on(data: _DataSet, blocks: list[Block], document: Document, variants: Variants) -> Iterator[Setting]:
+def _settings_on(
+    data: _DataSet, blocks: list[MergedLevels], document: Document, variants: Variants
+) -> Iterator[Setting]:
     has_validation = data.settings.validation > 0
     for block in blocks:
         for sample in range(block.samples(document)):

@@ -7,34 +7,10 @@ from hashlib import blake2b
 from importlib import metadata
 
 from uqjobs.digests import digest_of, identifying
+from uqjobs.methods.catalog import CATALOG, REVISIONS, MethodSettings
 from uqjobs.own_code import Snapshot, split_reference
 from uqjobs.settings import Settings
-from uqjobs.sweep.training import MethodSettings, TrainSettings
-
-# Raise a number when a change alters results. `shared` is for training, scoring and the building of networks; every
-# other key is a module of `uqjobs.methods`.
-REVISIONS = {
-    "shared": 2,
-    "heads": 1,
-    "batchensemble": 1,
-    "bayesian": 1,
-    "dropconnect": 1,
-    "dropout": 1,
-    "ensemble": 1,
-    "evidential": 1,
-    "single": 1,
-    "vbll": 1,
-}
-# The modules whose code each module's class inherits or calls.
-BASES = {
-    "batchensemble": ("heads",),
-    "bayesian": ("heads",),
-    "dropconnect": ("heads",),
-    "dropout": ("heads",),
-    "ensemble": ("heads",),
-    "single": ("heads",),
-    "vbll": ("heads", "bayesian"),
-}
+from uqjobs.sweep.training import TrainSettings
 
 
 def section_digest(settings: Settings, code: Mapping[str, Snapshot]) -> str:
@@ -49,7 +25,7 @@ def section_digest(settings: Settings, code: Mapping[str, Snapshot]) -> str:
         ]
     if isinstance(settings, MethodSettings):
         modules = _modules_used_by(code[settings.method]) if code else {settings.method}
-        names = {"shared", *modules, *(base for module in modules for base in BASES.get(module, ()))}
+        names = {"shared", *modules, *(base for module in modules & CATALOG.keys() for base in CATALOG[module].uses)}
         values = {"settings": values, "revisions": {name: REVISIONS[name] for name in names}}
     return digest_of(values)
 
@@ -61,8 +37,12 @@ def setting_digest(data: str, model: str, train: str, method: str) -> str:
 def _modules_used_by(snapshot: Snapshot) -> set[str]:
     """The built-in methods that the user's code may derive from. Importing it would tell, but that needs torch."""
     named = set(re.findall(r"\bmethods\.(\w+)", snapshot.dotted_names))
-    # An installed library's source is not read, and `load` holds every method.
-    return set(REVISIONS) if not snapshot.modules or "load" in named else named & set(REVISIONS)
+    # An installed library's source is not read, and `loading` can give any method.
+    return (
+        set(REVISIONS)
+        if not snapshot.modules or "training.loading" in snapshot.dotted_names
+        else named & set(REVISIONS)
+    )
 
 
 @cache

@@ -8,8 +8,8 @@ from typing import Any
 from uqjobs.data.parsed import Parsed
 from uqjobs.data.sources import Sources
 from uqjobs.data.stored import store
+from uqjobs.folder import Folder
 from uqjobs.own_code import Snapshot
-from uqjobs.store.folder import Folder
 from uqjobs.sweep.document import read_document
 from uqjobs.sweep.expansion import expand_sweep
 from uqjobs.sweep.runs import Sweep

@@ -9,9 +9,11 @@ from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
 from uqjobs.errors import InputError
 from uqjobs.files import atomically, if_present
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
+from uqjobs.methods.catalog import method_settings
+from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.sweep.runs import Setting, Sweep
-from uqjobs.sweep.training import BUILT_IN_METHODS, MlpSettings, OwnMethodSettings, OwnModelSettings, TrainSettings
+from uqjobs.sweep.training import TrainSettings
 
 MANIFEST_VERSION = 2
 _SECTIONS = ("data", "model", "train", "method")
@@ -79,7 +81,7 @@ def _sweep(stored: dict[str, Any]) -> Sweep:
         "data": [_data_from_json(data) for data in stored["data"]],
         "model": [(OwnModelSettings if "factory" in model else MlpSettings)(**model) for model in stored["model"]],
         "train": [TrainSettings(**train) for train in stored["train"]],
-        "method": [BUILT_IN_METHODS.get(method["method"], OwnMethodSettings)(**method) for method in stored["method"]],
+        "method": [method_settings(method["method"])(**method) for method in stored["method"]],
     }
     settings = [
         Setting(**setting | {name: sections[name][setting[name]] for name in _SECTIONS})

@@ -7,7 +7,9 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from uqjobs.data.problem import DataRef, Sizes
-from uqjobs.sweep.training import MethodSettings, MlpSettings, OwnModelSettings, TrainSettings
+from uqjobs.methods.catalog import MethodSettings
+from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
+from uqjobs.sweep.training import TrainSettings
 
 
 @dataclass(frozen=True, eq=False)

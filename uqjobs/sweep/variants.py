@@ -9,17 +9,12 @@ from uqjobs import own_code
 from uqjobs.data.settings import DATA_KINDS, DataSettings
 from uqjobs.data.uci import BENCHMARKS
 from uqjobs.errors import InputError, suggest
+from uqjobs.methods.catalog import CATALOG, MethodSettings, OwnMethodSettings
+from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.settings import Settings
 from uqjobs.sweep.identity import section_digest
 from uqjobs.sweep.sections import Section
-from uqjobs.sweep.training import (
-    BUILT_IN_METHODS,
-    MethodSettings,
-    MlpSettings,
-    OwnMethodSettings,
-    OwnModelSettings,
-    TrainSettings,
-)
+from uqjobs.sweep.training import TrainSettings
 from uqjobs.sweep.validation import is_one_line, shown, validate
 
 OVERRIDABLE = ("model", "train")
@@ -118,14 +113,14 @@ def _method(point: dict[str, Any], section: Section) -> MethodSettings:
     name = point["method"]
     if isinstance(name, str) and (":" in name or name.endswith(".py")) and "method" in section.values:
         return validate(OwnMethodSettings, point, section.path_of)
-    if not isinstance(name, str) or name not in BUILT_IN_METHODS:
+    if not isinstance(name, str) or name not in CATALOG:
         is_label = "method" not in section.values
         advice = "If it is a label, add a `method` key." if is_label else "Your own is written as file.py:Class."
         where = section.path_of("" if is_label else "method")
-        raise InputError(f"{where}: {shown(name)} is not a method. {suggest(name, BUILT_IN_METHODS)} {advice}")
-    schema = BUILT_IN_METHODS[name]
+        raise InputError(f"{where}: {shown(name)} is not a method. {suggest(name, CATALOG)} {advice}")
+    schema = CATALOG[name].settings
     for key in (key for key in point if key not in schema.model_fields):
-        if owners := [other for other, settings in BUILT_IN_METHODS.items() if key in settings.model_fields]:
+        if owners := [other for other, record in CATALOG.items() if key in record.settings.model_fields]:
             raise InputError(
                 f"{section.path_of(key)}: {name} has no `{key}`, which belongs to {', '.join(owners)}. "
                 f"{suggest(key, schema.model_fields)}"

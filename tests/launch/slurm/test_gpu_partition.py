@@ -5,10 +5,10 @@ import shlex
 import pytest
 
 import uqjobs
-from tests.engine.harness import FIVE
 from tests.launch.harness import command, write_yaml
 from tests.launch.test_check import check
 from tests.pretend_gpu.environment import pretending
+from tests.training.harness import FIVE
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slurm, pytest.mark.xdist_group("gpu partition")]
 

@@ -13,7 +13,7 @@ from uqjobs.analysis.contest import Contest
 from uqjobs.analysis.entry import Entry
 from uqjobs.analysis.findings import Findings
 from uqjobs.data.stored import PlotPoints, load_plot_points
-from uqjobs.store.folder import Folder
+from uqjobs.folder import Folder
 from uqjobs.store.results import load_curves, load_predictions
 
 MOST_ENTRIES = 12

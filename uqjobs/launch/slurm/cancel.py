@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
+from uqjobs.folder import Folder
+from uqjobs.launch.launchers import live_launcher
 from uqjobs.launch.slurm.commands import SlurmError, array_id, call
 from uqjobs.launch.slurm.jobs import UNCONFIRMED, find_jobs, find_settled_jobs
-from uqjobs.launch.turn import live_launcher
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.failures import record_failure
-from uqjobs.store.folder import Folder
 from uqjobs.sweep.manifest import read_manifest
 
 log = logging.getLogger("uqjobs")

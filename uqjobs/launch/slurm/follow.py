@@ -4,11 +4,11 @@ import logging
 import time
 from collections.abc import Sequence
 
-from uqjobs.launch.progress import progress_bar
+from uqjobs.folder import Folder
 from uqjobs.launch.slurm.jobs import Jobs, find_jobs
 from uqjobs.launch.status import tally
+from uqjobs.launch.terminal import progress_bar
 from uqjobs.store.attempts import read_stored
-from uqjobs.store.folder import Folder
 from uqjobs.sweep.runs import Run
 
 log = logging.getLogger("uqjobs")

@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from uqjobs.engine.checkpoints import sweep_up
 from uqjobs.errors import InputError
-from uqjobs.launch.local import LocalTraining, checkpoint_seconds
-from uqjobs.launch.messages import STOP_SIGNALS, Order
+from uqjobs.launch.launchers import live_launcher
+from uqjobs.launch.local.messages import STOP_SIGNALS, TrainingRequest
+from uqjobs.launch.local.training import LocalTraining, checkpoint_seconds
 from uqjobs.launch.notices import show_notices
 from uqjobs.launch.slurm.commands import SlurmError, call_once, retrying
 from uqjobs.launch.slurm.jobs import find_jobs
 from uqjobs.launch.slurm.records import Record, Submission
-from uqjobs.launch.turn import live_launcher
 from uqjobs.store.attempts import read_stored
+from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure, record_failure
 from uqjobs.sweep.manifest import read_manifest
 
@@ -44,8 +44,8 @@ def train_task(submission: Submission, index: int) -> None:
     missing = frozenset(run.run_id for run in sweep.runs() if run.run_id in assigned and not stored.status_of(run))
     if not missing:
         return
-    order = Order(folder, sweep, missing, record.device, record.workers, record.cpus, checkpoint_seconds())
-    training = LocalTraining(order, log_file=submission.log(task.job), should_stop=lambda: bool(received))
+    request = TrainingRequest(folder, sweep, missing, record.device, record.workers, record.cpus, checkpoint_seconds())
+    training = LocalTraining(request, log_file=submission.log(task.job), should_stop=lambda: bool(received))
     try:
         training.run()
     except InputError as error:
@@ -69,7 +69,7 @@ def report_task(submission: Submission) -> None:
     jobs, stored = find_jobs(folder), read_stored(folder)
     for loss in jobs.losses(stored, only=submission):
         record_failure(folder, loss)
-    sweep_up(folder, {run.run_id for run in read_manifest(folder).runs() if stored.status_of(run)})
+    delete_finished(folder, {run.run_id for run in read_manifest(folder).runs() if stored.status_of(run)})
     log.info("Wrote %s.", report(folder.root).path)
 
 

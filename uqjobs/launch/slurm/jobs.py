@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uqjobs.files import if_present
+from uqjobs.folder import Folder
 from uqjobs.launch.slurm.commands import ENDED, PATIENCE_SECONDS, Job, SlurmError, array_id, jobs_are_private, queue
 from uqjobs.launch.slurm.records import Record, Submission
 from uqjobs.store.attempts import Stored
 from uqjobs.store.failures import Cause, Failure
-from uqjobs.store.folder import Folder
 
 LOG_TAIL_BYTES = 8192
 SETTLING_SECONDS = 60  # Slurm gives a cancelled job 30 s by default

@@ -12,6 +12,7 @@ from typing import Any
 from submitit.core.utils import JobPaths
 
 from uqjobs.files import if_present
+from uqjobs.folder import Folder
 from uqjobs.launch.slurm.commands import ENDED, Job, SlurmError, queue
 from uqjobs.launch.slurm.executors import task_executor
 from uqjobs.launch.slurm.follow import pause_between_polls
@@ -20,7 +21,6 @@ from uqjobs.launch.slurm.jobs import describe_wait, ending, read_log
 from uqjobs.launch.slurm.profile import Profile, check_request
 from uqjobs.launch.slurm.queueing import check_can_start, submit_calls, withdrawn_on_error
 from uqjobs.launch.slurm.records import Submission
-from uqjobs.store.folder import Folder
 
 log = logging.getLogger("uqjobs")
 

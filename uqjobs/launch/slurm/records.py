@@ -10,8 +10,8 @@ from uuid import uuid4
 from pydantic import BaseModel, Field, ValidationError
 
 from uqjobs.files import atomically, if_present
-from uqjobs.store.folder import Folder
-from uqjobs.sweep.packs import Device
+from uqjobs.folder import Folder
+from uqjobs.stacking.devices import Device
 
 
 class Task(BaseModel):

@@ -1,4 +1,4 @@
-"""Sending an order to Slurm: whole or not at all."""
+"""Sending an request to Slurm: whole or not at all."""
 
 import logging
 import os
@@ -7,43 +7,44 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
-from uqjobs.launch.messages import Order
-from uqjobs.launch.outcome import Plan
-from uqjobs.launch.schedule import count_packs
+from uqjobs.launch.local.messages import TrainingRequest
+from uqjobs.launch.outcome import DryRun
 from uqjobs.launch.slurm.commands import SlurmRefusedError, all_nodes_in_service, array_id, is_final, refusal
 from uqjobs.launch.slurm.executors import memory_gb, report_executor, report_refused, script_of, task_executor
 from uqjobs.launch.slurm.inside import call_without_checkpoints, report_task, train_task
 from uqjobs.launch.slurm.profile import Profile
 from uqjobs.launch.slurm.queueing import await_verdict, check_can_start, refused, submit_calls, withdrawn_on_error
 from uqjobs.launch.slurm.records import Record, Submission, Task
-from uqjobs.launch.slurm.tasks import count_tasks, cut_pieces, divide
+from uqjobs.planning.packs import group_runs
+from uqjobs.planning.schedule import count_packs
+from uqjobs.planning.tasks import count_tasks, cut_pieces, divide
+from uqjobs.stacking.devices import Device
 from uqjobs.sweep.manifest import write_manifest
-from uqjobs.sweep.packs import Device, group_runs
 
 log = logging.getLogger("uqjobs")
 
 
 @dataclass
-class Request:
-    """What an order needs of the cluster. Making one changes nothing."""
+class SlurmSubmitter:
+    """What an request needs of the cluster. Making one changes nothing."""
 
-    order: Order
+    request: TrainingRequest
     profile: Profile
 
     def __post_init__(self) -> None:
-        order, profile = self.order, self.profile
-        self.device: Device = "cuda" if profile.gpus and order.device != "cpu" else "cpu"
-        self.groups = group_runs(order.sweep, order.run_ids, self.device)
+        request, profile = self.request, self.profile
+        self.device: Device = "cuda" if profile.gpus and request.device != "cpu" else "cpu"
+        self.groups = group_runs(request.sweep, request.run_ids, self.device)
         self.pieces = cut_pieces(self.groups, profile)
-        self.workers = order.workers or (profile.gpus if self.device == "cuda" else profile.task_cpus)
+        self.workers = request.workers or (profile.gpus if self.device == "cuda" else profile.task_cpus)
         self.tasks = count_tasks(self.pieces, profile, self.workers) if self.pieces else 0
-        self.submission = Submission.new(order.folder, order.sweep.name)
+        self.submission = Submission.new(request.folder, request.sweep.name)
         self.executor = task_executor(self.submission, profile)
 
-    def preview(self) -> Plan:
+    def preview(self) -> DryRun:
         profile, packs = self.profile, count_packs(self.groups)
         if not self.tasks:
-            return Plan(0, packs, self.device)
+            return DryRun(0, packs, self.device)
         if reason := refusal(script_of(self.executor)):
             if is_final(reason) or all_nodes_in_service(self.executor.parameters["partition"]):
                 raise refused(reason)
@@ -54,7 +55,7 @@ class Request:
             f"(roughly {minutes:.1f} min of work); {min(profile.max_parallel, self.tasks)} at a time"
         )
         script = script_of(self.executor, self.tasks, array_parallelism=profile.max_parallel)
-        return Plan(len(self.order.run_ids), packs, self.device, self.tasks, resources, script)
+        return DryRun(len(self.request.run_ids), packs, self.device, self.tasks, resources, script)
 
     def submit(self, with_report: bool) -> None:
         submission = self.submission
@@ -62,7 +63,7 @@ class Request:
             raise refused(str(reason))
         reporter = report_executor(submission, self.profile) if with_report else None
         with withdrawn_on_error(submission):
-            write_manifest(submission.snapshot, self.order.sweep)
+            write_manifest(submission.snapshot, self.request.sweep)
             jobs = self._submit_arrays(spare=int(with_report))
             check_can_start(await_verdict(submission, jobs[0]), self.profile)
             if reporter:
@@ -78,7 +79,7 @@ class Request:
                 directory=submission.directory,
                 uid=os.getuid(),
                 device=self.device,
-                workers=self.order.workers,
+                workers=self.request.workers,
                 cpus=self.profile.task_cpus,
                 tasks=tasks,
             )

@@ -1,0 +1,42 @@
+from itertools import pairwise
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from uqjobs.planning.packs import group_runs
+from uqjobs.planning.timeline import Timeline
+from uqjobs.sweep.load import load_sweep
+from uqjobs.sweep.training import TrainSettings
+
+
+def groups(source, *overrides, wanted=slice(None)):
+    sweep = load_sweep(source, overrides).sweep
+    return group_runs(sweep, [run.run_id for run in sweep.runs()][wanted], "cpu")
+
+
+def test_scalars_share_a_pack_and_shapes_do_not():
+    sweep = {
+        "name": "grid",
+        "data": {"kind": "cubic"},
+        "model": {"hidden": {"grid": [[4], [8]]}},
+        "train": {"lr": {"grid": [0.1, 0.01]}, "weight_decay": {"grid": [0, 0.1]}},
+        "methods": {"dropout": {"p": {"grid": [0.1, 0.2, 0.3]}}, "twin": {"method": "dropout", "p": 0.1}},
+    }
+    assert [len(group.runs) for group in groups(sweep)] == [12, 12]
+
+
+def test_compiling_follows_the_whole_sweep_and_not_what_is_left():
+    assert not any(group.compiled for group in groups("cubic"))
+    (last,) = groups("cubic", "seeds=5000", wanted=slice(-1, None))
+    assert last.compiled
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.integers(2, 10**6), st.integers(1, 500), st.integers(1, 300), st.integers(1, 50), st.booleans())
+def test_stops_rise_to_the_last_step(rows, batch, budget, evaluations, in_steps):
+    train = TrainSettings(batch_size=batch, evaluations=evaluations, **{"steps" if in_steps else "epochs": budget})
+    timeline = Timeline.of(train, rows)
+    assert timeline.steps == (budget if in_steps else budget * -(-rows // batch))
+    assert len(timeline.stops) <= evaluations
+    for stops in (timeline.stops, timeline.refit(train, rows + rows // 9).stops):
+        assert all(earlier < later for earlier, later in pairwise((0, *stops)))

@@ -1,0 +1,74 @@
+"""The compiled path in float32, where its own kernels and rewrites are in use."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
+from uqjobs.stacking.rewrites import COMPILED_REWRITES, CPU_PRODUCTS
+from uqjobs.store.results import load_runs
+from uqjobs.training.packs import train_pack
+
+
+@pytest.mark.parametrize("method", [name if name == "bayesian" else pytest.param(name, marks=SOAK) for name in FIVE])
+def test_a_seed_is_the_same_in_any_lane_and_close_to_eager(method, tmp_path):
+    sweep = small(method, seeds=70, hidden=(50,))
+    packed = train(sweep, tmp_path / "packed", compiled=True)
+    assert set(packed["path"]) == {"compiled"}
+    folder, (group,) = prepare(sweep, tmp_path / "regrouped")
+    assert not train_pack(folder, group.runs[60:], device="cpu", compiled=True, should_stop=stop_after(4))
+    assert train_pack(folder, group.runs[67:68], device="cpu", compiled=True)
+    assert_same_metrics(load_runs(folder.root), packed)
+    assert_same_metrics(train(sweep, tmp_path / "alone", "seeds=[3]"), packed, rtol=1e-3)
+
+
+def start_training(out, **environment):
+    script = "import sys, pathlib; from tests.training.harness import *"
+    script += "; train(small('single'), pathlib.Path(sys.argv[1]), compiled=True)"
+    return subprocess.Popen(
+        [sys.executable, "-c", script, out],
+        env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(out.parent / "cache")} | environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_training_is_eager_where_there_is_no_compiler(tmp_path):
+    assert "the slower `eager` path" in start_training(tmp_path / "out", CXX=str(tmp_path / "absent")).communicate()[1]
+    assert set(load_runs(tmp_path / "out")["path"]) == {"eager"}
+    assert_same_metrics(load_runs(tmp_path / "out"), train(small("single"), tmp_path / "eager"))
+
+
+@SOAK
+def test_a_worker_killed_while_compiling_does_not_spoil_the_cache(tmp_path):
+    with start_training(tmp_path / "killed") as killed:
+        while not (libraries := list(tmp_path.glob("cache/*/*.main.so"))):
+            assert killed.poll() is None
+            time.sleep(0.005)
+        os.killpg(killed.pid, signal.SIGKILL)
+    for library in libraries:
+        os.truncate(library, 100)
+    start_training(tmp_path / "again").communicate()
+    assert set(load_runs(tmp_path / "again")["path"]) == {"compiled"}
+
+
+def test_erfinv_is_accurate_over_every_value_that_noise_can_take():
+    x = torch.arange(1, 2**24, 2) * 2.0**-24
+    torch.testing.assert_close(
+        COMPILED_REWRITES[torch.ops.aten.erfinv.default](x), x.double().erfinv().float(), rtol=1e-6, atol=0
+    )
+
+
+def test_large_products_are_right_in_any_layout():
+    generator = torch.Generator().manual_seed(0)
+    left, right, bias = (torch.randn(shape, generator=generator) for shape in [(200, 150), (150, 170), (170,)])
+    for a in (left, left.T.contiguous().T):
+        for b in (right, right.T.contiguous().T):
+            found = CPU_PRODUCTS[torch.ops.aten.addmm.default](bias, a, b)
+            torch.testing.assert_close(found, (a.double() @ b.double() + bias).float(), rtol=0, atol=1e-4)

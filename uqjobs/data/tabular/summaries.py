@@ -1,0 +1,101 @@
+"""Rows that total or average other rows, which spreadsheets put among the data."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from uqjobs.data.tabular.spelling import matching
+
+type Values = NDArray[np.float64]
+
+_WORD = (
+    r"(?:(?:grand |sub-?)?totals?|sum|average|avg|mean|median"
+    r"|summe|gesamt|mittelwert|totale|totaal|somme|moyenne|promedio)"
+)
+_LABEL = rf"^\s*{_WORD}\b|\b{_WORD}\W*$"
+_COLUMNS_COMPARED = 10
+_ROWS_COMPARED = 20
+# In standard deviations of the column. With no label to go by, a match must be too close for chance.
+_ROUNDING, _UNLABELLED_ROUNDING = 0.01, 0.001
+
+
+def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> tuple[int, str] | None:
+    """The position of a row that summarises others, and what shows it. `features` are the number features."""
+    columns = [y, *features[:_COLUMNS_COMPARED]]
+    for at in range(cells.shape[1]):
+        labels = cells.iloc[:, at]
+        if (row := _labelled(labels, columns)) is not None:
+            return row, f"is labelled {labels.iloc[row].strip()[:40]!r}, and summarises other rows"
+    if len(y) > 5:
+        for row in _totals(columns):
+            return row, "is the total of other rows"
+        for row, rest in ((0, slice(1, None)), (len(y) - 1, slice(-1))):
+            if features and all(_is_mean(values[row], values[rest], _UNLABELLED_ROUNDING) for values in columns):
+                return row, "is the mean of the other rows"
+    return None
+
+
+def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
+    """`Average` may be an ordinary category. A summary's label stands once at an end, or its numbers agree."""
+    is_labelled = matching(labels, _LABEL)
+    if not 0 < is_labelled.sum() < len(labels) - 1:
+        return None
+    rows, plain = np.flatnonzero(is_labelled), np.flatnonzero(~is_labelled)
+    for row in rows[(rows < plain[0]) | (rows > plain[-1])][:_ROWS_COMPARED]:
+        label = labels.iloc[row]
+        if re.fullmatch(rf"\s*{_WORD}\W*", label, re.IGNORECASE) and (labels == label).sum() == 1:
+            return int(row)
+    blocks = np.split(plain, np.flatnonzero(np.diff(plain) > 1) + 1)
+    starts = [block[0] for block in blocks]
+
+    def summarises(row: int) -> bool:
+        after = int(np.searchsorted(starts, row))
+        return any(
+            _agree(_is_sum(values[row], values[block]) or _is_mean(values[row], values[block]) for values in columns)
+            for block in (*blocks[max(after - 1, 0) : after + 1], plain)
+        )
+
+    summaries = [row for row in rows[:_ROWS_COMPARED].tolist() if summarises(row)]
+    return summaries[0] if len(summaries) > len(rows[:_ROWS_COMPARED]) / 2 else None
+
+
+def _totals(columns: Sequence[Values]) -> Iterator[int]:
+    """Rows with no label that add up the rows above them, those below them, or both."""
+    y = columns[0]
+    for side in ("both", "above", "below"):
+        # A total is half of the sum that includes it.
+        sums = np.full(len(y), y.sum()) if side == "both" else y.cumsum() if side == "above" else y[::-1].cumsum()[::-1]
+        with np.errstate(all="ignore"):
+            sums /= y
+        for row in np.flatnonzero((sums > 2 - 1e-4) & (sums < 2 + 1e-4))[:_ROWS_COMPARED]:
+            summed = np.r_[: row if side != "below" else 0, row + 1 if side != "above" else len(y) : len(y)]
+            if np.count_nonzero(y[summed]) < (5 if side == "both" else 10):
+                continue
+            is_sum = [_is_sum(values[row], values[summed]) for values in columns]
+            # Small whole numbers add up by chance, but then not to more than each of them.
+            is_beyond = [abs(values[row]) > np.abs(values[summed]).max() for values in columns]
+            if (row in (0, len(y) - 1) and is_beyond[0]) or (
+                len(columns) > 1 and _agree(iter(is_sum)) and np.logical_and(is_sum, is_beyond).any()
+            ):
+                yield int(row)
+
+
+def _agree(matches: Iterator[bool]) -> bool:
+    """The target's comes first, and must hold. So must that of some feature, if there is any."""
+    return next(matches) and any(list(matches) or [True])
+
+
+def _is_sum(value: float, others: Values) -> bool:
+    return _is_near(value, others.sum(), others, _ROUNDING, slack=1e-4 * abs(value))
+
+
+def _is_mean(value: float, others: Values, rounding: float = _ROUNDING) -> bool:
+    return _is_near(value, others.mean(), others, rounding)
+
+
+def _is_near(value: float, statistic: float, others: Values, rounding: float, slack: float = 0.0) -> bool:
+    """Equal values say nothing, since any row matches their mean."""
+    return bool(np.ptp(others) > 0 and abs(value - statistic) <= slack + rounding * others.std())

@@ -1,0 +1,116 @@
+"""From the user's table to the parsed data of a sweep."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqjobs.data.names import Chosen, choose_columns, folded
+from uqjobs.data.parsed import Parsed
+from uqjobs.data.settings import FrameSettings, TableSettings
+from uqjobs.data.tabular.columns import Column, missing_codes
+from uqjobs.data.tabular.readers import read_sheet
+from uqjobs.data.tabular.sheet import Request, Sheet
+from uqjobs.data.tabular.summaries import find_summary
+from uqjobs.data.tabular.targets import check_target, missing_code
+from uqjobs.errors import InputError
+
+log = logging.getLogger("uqjobs")
+
+
+def read_table(path: Path, settings: TableSettings) -> Sheet:
+    def fold(*names: str | None) -> set[str]:
+        return {folded(name) for name in names if name}
+
+    expected, ignored = fold(settings.target, *settings.features or ()), fold(*settings.ignore)
+    needed = expected | fold(settings.by, settings.groups)
+    as_text = fold(*settings.categorical, settings.groups, settings.by if settings.shift == "group" else None)
+
+    def is_used(name: str) -> bool:
+        return folded(name) in needed or (settings.features is None and folded(name) not in {"", *ignored})
+
+    return read_sheet(path, settings, Request(expected, is_used, lambda name: folded(name) in as_text))
+
+
+def parse_sheet(sheet: Sheet, settings: FrameSettings) -> tuple[Parsed, Chosen, NDArray[np.bool_]]:
+    """The data, the columns that it came from, and which of the sheet's rows it kept."""
+    names = [name for name in sheet.cells.columns if name]
+    chosen = choose_columns(settings, names)
+    if settings.features is None:
+        _check_all_named(sheet)
+    sheet.log_skipped(settings.name)
+    used = (chosen.target, *chosen.features, *filter(None, (chosen.by, chosen.groups)))
+    codes = missing_codes(settings.missing_values, names)
+    columns = {name: Column(sheet, name) for name in used}
+    kept = _complete_rows(columns, codes, chosen, settings)
+    if not kept.all():
+        sheet = sheet._replace(cells=sheet.cells[kept])
+        columns = {name: Column(sheet, name) for name in used}
+    y = columns[chosen.target].numbers(": the target must be a number")
+    ranks = _ranks(columns[chosen.by], settings) if chosen.by else None
+    groups = columns[chosen.groups].categories()[0] if chosen.groups else None
+    x = np.empty((len(chosen.features), len(y)))
+    categories: list[list[str] | None] = []
+    for position, name in enumerate(chosen.features):
+        x[position], labels = _feature(columns.pop(name), chosen, settings)
+        categories.append(labels)
+    numbers = [values for values, labels in zip(x, categories, strict=True) if labels is None]
+    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers)):
+        skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
+        raise InputError(
+            f"Row {sheet.cells.index[summary[0]]} {summary[1]}. Remove all such rows{skip}. "
+            "If it is data, set `allow: [summary_rows]`."
+        )
+    check_target(columns[chosen.target], y, settings)
+    return Parsed(x, y, categories, ranks, groups=groups), chosen, kept
+
+
+def _check_all_named(sheet: Sheet) -> None:
+    for at, name in enumerate(sheet.cells.columns):
+        if not name and at >= sheet.labels:
+            unnamed = sheet.cells.iloc[:, at].dropna()
+            raise InputError(
+                f"Row {unnamed.index[0]} has a value ({str(unnamed.iloc[0])[:40]!r}) in a column with no name. "
+                "Name that column, or list the `features`."
+            )
+
+
+def _complete_rows(
+    columns: dict[str, Column], codes: dict[str, tuple[str, ...]], chosen: Chosen, settings: FrameSettings
+) -> NDArray[np.bool_]:
+    kept = np.ones(len(columns[chosen.target].cells), bool)
+    for name, column in columns.items():
+        missing = column.missing(name in chosen.categorical, codes[name])
+        if settings.missing == "error" and missing.any():
+            remedy = "Fill it in, `ignore` the column, or set `missing: drop` to drop such rows."
+            raise column.fault(missing, "has no value", remedy, may_be_no_data=True)
+        kept &= ~missing
+    if not kept.any():
+        raise InputError("Every row has a missing value. Leave out the emptiest columns with `ignore`.")
+    if not kept.all():
+        log.warning("%s: dropped %d of %d rows for missing values.", settings.name, (~kept).sum(), len(kept))
+    return kept
+
+
+def _feature(column: Column, chosen: Chosen, settings: FrameSettings) -> tuple[NDArray, list[str] | None]:
+    is_declared = column.name in chosen.categorical
+    if is_declared or not column.is_number():
+        positions, categories = column.categories()
+        column.check_categories(categories, is_declared)
+        return positions, categories
+    values = column.numbers(", or list the column in `categorical` or `ignore`")
+    if settings.features is None and column.name != chosen.by:
+        column.check_is_measurement(values, is_only_feature=len(chosen.features) == 1)
+    if (code := missing_code(values)) is not None:
+        remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
+        log.warning("%s: %s", settings.name, column.fault(values == code, "looks like a missing value's code", remedy))
+    return values, None
+
+
+def _ranks(column: Column, settings: FrameSettings) -> NDArray[np.int64]:
+    if settings.shift == "group":
+        return column.categories()[0]
+    is_time = settings.shift == "time"
+    values = column.times(settings.date_format) if is_time else column.numbers(": a gap or tail needs numbers")
+    return np.unique(values, return_inverse=True)[1]

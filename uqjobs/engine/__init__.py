@@ -1,1 +1,0 @@
-"""Trains runs of one shape together, as one stacked model."""

@@ -1,0 +1,1 @@
+"""Training on one machine: a pool that forks workers, and the launcher's side of it."""

@@ -1,0 +1,92 @@
+"""What `run` and `status` show in a terminal."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from uqjobs.launch.outcome import DryRun, Outcome
+from uqjobs.launch.slurm.jobs import describe_wait
+from uqjobs.launch.status import STATES, Counts, Status
+
+MOST_FAILURES_SHOWN = 10
+
+
+def print_outcome(outcome: Outcome) -> None:
+    status = outcome.status
+    if outcome.plan:
+        _print_plan(outcome, outcome.plan)
+        return
+    if outcome.report:
+        from uqjobs.analysis.terminal import print_report
+
+        print_report(outcome.report)
+    counts = ", ".join(f"{getattr(status, state):,} {state}" for state in STATES if getattr(status, state))
+    work = f"Submitted {outcome.submitted:,}" if outcome.submitted else f"Trained {outcome.trained:,}"
+    print(f"{work} of {status.total:,} runs. {outcome.directory}: {counts}.")
+    _print_failures(status)
+    if status.jobs:
+        print(f"Follow the jobs with: uqjobs status {shlex.quote(str(outcome.directory))}")
+
+
+def print_status(status: Status) -> None:
+    table = Table("method", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in ("total", *STATES):
+        table.add_column(name, justify="right", no_wrap=True)
+    rows: list[tuple[str, Counts]] = [*status.methods.items(), ("all", status)]
+    for label, counts in rows:
+        table.add_row(label, *(f"{getattr(counts, name):,}" for name in ("total", *STATES)))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    for reason, jobs in status.pending.items():
+        print(f"Jobs waiting: {jobs:,}. Reason: {describe_wait(reason)}.")
+    _print_failures(status)
+
+
+def _print_failures(status: Status) -> None:
+    for failure in status.failures[:MOST_FAILURES_SHOWN]:
+        print(f"{failure.runs:,} failed ({', '.join(failure.methods)}): {failure.cause}. {failure.message}")
+        if failure.log:
+            print(f"  Log: {failure.log}")
+    if len(status.failures) > MOST_FAILURES_SHOWN:
+        print(f"... and {len(status.failures) - MOST_FAILURES_SHOWN:,} other failures, which `status --json` lists.")
+    if status.caveat:
+        print(status.caveat)
+    if status.failed or status.missing:
+        print("Run the sweep again to train what is failed or missing.")
+
+
+def _print_plan(outcome: Outcome, plan: DryRun) -> None:
+    status = outcome.status
+    lines = {
+        "Folder": outcome.directory,
+        "Runs": f"{status.total:,}",
+        "Already done": f"{status.ok + status.diverged:,}",
+        "With Slurm": f"{status.running + status.queued:,}" if status.jobs else "",
+        "To train": f"{plan.runs:,}",
+        "Packs": f"{plan.packs:,}",
+        "Device": plan.device,
+        "Tasks": f"{plan.tasks:,}" if plan.script else "",
+        "Each task": plan.resources,
+    }
+    for name, value in lines.items():
+        if value:
+            print(f"{name + ':':<14}{value}")
+    if status.caveat:
+        print(status.caveat)
+    if plan.script:
+        print(f"\n{plan.script}")
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
+    """Yield a function that takes the runs finished and a remark. Nothing is drawn into a log or a pipe."""
+    console = Console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    hidden = not (console.is_terminal or console.is_jupyter)
+    with Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=hidden) as progress:
+        bar = progress.add_task("starting", total=total)
+        yield lambda finished, remark: progress.update(bar, completed=finished, description=remark)

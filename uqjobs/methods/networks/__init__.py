@@ -1,0 +1,1 @@
+"""The base networks that methods build on."""

@@ -1,0 +1,85 @@
+"""How to stack a network of a given size, and roughly how long its step then takes.
+
+The CPU's rates were measured on one recent x86 core; the GPU's are estimates. They steer planning only.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+from typing import NamedTuple, Self
+
+from uqjobs.stacking.devices import LANES, UNROLLED, Device
+
+GPU_BLOCK_FLOATS = 2**25
+
+
+class Rates(NamedTuple):
+    """In seconds."""
+
+    product: float
+    element: float
+    call: float
+
+
+RATES = {
+    ("cpu", False): Rates(2e-11, 1.3e-9, 2.5e-4),
+    ("cpu", True): Rates(2e-11, 2.2e-10, 3e-5),
+    ("cuda", False): Rates(1e-13, 1e-11, 2e-4),
+    ("cuda", True): Rates(1e-13, 3e-12, 5e-5),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One training step of one network."""
+
+    batch: int
+    layers: tuple[tuple[int, int], ...]  # inputs and outputs of each weight matrix
+
+    @classmethod
+    def of_mlp(cls, batch: int, features: int, hidden: tuple[int, ...]) -> Self:
+        return cls(batch, tuple(pairwise((features, *hidden, 1))))
+
+    @property
+    def weights(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in self.layers)
+
+    @property
+    def activations(self) -> int:
+        return self.batch * sum(outputs for _, outputs in self.layers)
+
+    @property
+    def floats(self) -> int:
+        """About how many floats a step keeps live."""
+        return 2 * self.activations + 4 * self.weights + self.batch * self.layers[0][0]
+
+    def in_lanes(self, device: Device, compiled: bool) -> bool:
+        """Whether a model to each SIMD lane beats a matrix product for each model."""
+        if device == "cuda":
+            return False
+        if compiled:
+            return all(min(layer) <= UNROLLED for layer in self.layers) and self.floats <= 50_000
+        return all(inputs * outputs <= 16 for inputs, outputs in self.layers)
+
+    def width(self, device: Device, compiled: bool) -> int:
+        """How many networks to step at once: enough to hide a call's overhead, few enough for the cache or memory."""
+        if device == "cuda":
+            return _power_of_two(GPU_BLOCK_FLOATS // self.floats, 1, 4096)
+        if not self.in_lanes(device, compiled):
+            return _power_of_two(2**20 // self.floats, 1, 256) if self.floats < 2**18 else 1
+        if compiled:
+            return _power_of_two(2**19 // self.floats, LANES, 256)
+        return _power_of_two(2**20 // self.floats, 4 * LANES, 512)
+
+    def seconds(self, device: Device, compiled: bool, networks: int, *, layers: float, loss: float) -> float:
+        """For one step of so many networks. `layers` scales the elementwise work, and `loss` adds some a row."""
+        rates, width = RATES[device, compiled], self.width(device, compiled)
+        blocks = ceil(networks / width)
+        computed = blocks * width if compiled or device == "cuda" else networks  # their blocks are padded
+        elements = layers * self.floats + loss * self.batch
+        each = 3 * self.batch * self.weights * rates.product + elements * rates.element
+        return computed * each + blocks * (layers + loss / 30) * rates.call
+
+
+def _power_of_two(near: int, least: int, most: int) -> int:
+    return min(max(1 << max(near.bit_length() - 1, 0), least), most)

@@ -1,0 +1,125 @@
+"""Which runs can train together, and roughly what they cost. Settings alone decide this, so no torch is needed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil, gcd
+
+from uqjobs.data.problem import Sizes
+from uqjobs.methods.catalog import CATALOG
+from uqjobs.methods.networks.settings import MlpSettings
+from uqjobs.planning.costs import Workload
+from uqjobs.planning.timeline import Timeline
+from uqjobs.stacking.devices import Device
+from uqjobs.sweep.runs import Run, Setting, Sweep
+
+GUESSED_HIDDEN = (64, 64)  # for a network that only torch could measure
+PACK_SECONDS = 20  # long enough for few shards, short enough for steady progress
+PACK_POINTS = {"cpu": 500_000, "cuda": 2_000_000}  # test points held in memory until the shard is written
+PACK_WEIGHTS = 20_000_000
+SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
+SECONDS_PER_RUN = 5e-4
+HEAD_WORK = {"gaussian": 15, "student_t": 55}  # in elements a row
+
+TRACE_SECONDS = 0.3
+COMPILE_SECONDS = 5.0  # for a shape that is not in the cache; one that is takes a tenth of it
+# What compiling must save, midway between its cost on a cold and on a warm cache.
+WORTH_A_SHAPE, WORTH_THE_COMPILER = 2.0, 12.0
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs of one shape. Any slice of `runs` is a valid pack, and slicing changes no result."""
+
+    runs: list[Run]
+    compiled: bool  # to be passed to the engine with each pack
+    width: int  # runs that fill the device; a narrower pack takes about as long as one this wide
+    most: int  # runs that one pack should not exceed; a multiple of `width`
+    seconds_per_run: float  # an estimate, in a full pack
+    startup_seconds: float  # an estimate, paid once by each process that trains this shape
+
+
+def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
+    """Equal for runs whose training step is the same program."""
+    method = setting.method.model_dump_json(exclude={"calibrate", "predictive", *setting.method.per_run})
+    batch = Timeline.of(setting.train, sizes.train).batch
+    code = tuple(sorted(setting.code.items()))
+    clips = setting.train.clip_norm is not None
+    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, batch, clips
+
+
+def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Group]:
+    """Group the runs whose ids are in `wanted`, each id once.
+
+    Whether a shape is compiled follows from the whole sweep, not from what is left of it or what is cached, so that
+    an interrupted sweep computes what an undisturbed one does.
+    """
+    packs: dict[tuple[Setting, Sizes], _Packable] = {}
+    alike: dict[Hashable, _Packable] = {}
+    for setting in sweep.settings:
+        for sizes, splits in Counter(setting.data.sizes).items():
+            shape = step_shape(setting, sizes)
+            key = shape, _schedule(setting), setting.data.digest, sizes
+            packs[setting, sizes] = packable = alike.setdefault(key, _Packable(shape, setting, sizes))
+            packable.planned += splits * len(sweep.seeds)
+    missing = set(wanted)
+    # Where two labels share an id, the one that wants its weights saved stands for both.
+    for run in sorted(sweep.runs(), key=lambda run: (not run.setting.save_model, run.split, run.seed)):
+        if run.run_id in missing:
+            missing.remove(run.run_id)
+            packs[run.setting, run.sizes].runs.append(run)
+    compiled = _worth_compiling(alike.values(), device)
+    return [packable.group(device, packable.shape in compiled) for packable in alike.values() if packable.runs]
+
+
+def _schedule(setting: Setting) -> Hashable:
+    train = setting.train.model_dump_json(exclude={"lr", "weight_decay", "clip_norm"})
+    return train, setting.method.calibrate, setting.method.as_gaussian
+
+
+@dataclass
+class _Packable:
+    """Runs that can share a pack. `setting` is any of theirs."""
+
+    shape: Hashable
+    setting: Setting
+    sizes: Sizes
+    planned: int = 0  # in the whole sweep
+    runs: list[Run] = field(default_factory=list)  # still wanted
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.setting.train, self.sizes.train)
+
+    @cached_property
+    def workload(self) -> Workload:
+        hidden = self.setting.model.hidden if isinstance(self.setting.model, MlpSettings) else GUESSED_HIDDEN
+        return Workload.of_mlp(self.timeline.batch, self.sizes.features, hidden)
+
+    def seconds(self, runs: int, device: Device, compiled: bool) -> float:
+        method = self.setting.method
+        layers, loss = 1.0, HEAD_WORK.get(getattr(method, "head", ""), 0.0)
+        if record := CATALOG.get(method.method):
+            layers, loss = record.layer_work, loss + record.loss_work
+        steps = self.timeline.steps * (2 if self.setting.train.refit else 1)
+        components = method.networks * (method.draws or 1) * sum(self.sizes[2:])
+        training = steps * self.workload.seconds(device, compiled, runs * method.networks, layers=layers, loss=loss)
+        return training + runs * (components * SECONDS_PER_COMPONENT[device] + SECONDS_PER_RUN)
+
+    def group(self, device: Device, compiled: bool) -> Group:
+        networks, block = self.setting.method.networks, self.workload.width(device, compiled)
+        seconds = self.seconds(block, device, compiled) / block
+        fits = max(1, min(PACK_POINTS[device] // self.sizes.test, PACK_WEIGHTS // (self.workload.weights * networks)))
+        # An ensemble's runs come in numbers that fill whole blocks, where that is not too many.
+        width = min(block // gcd(block, networks) if compiled else ceil(block / networks), fits)
+        most = width * max(1, min(fits, max(int(PACK_SECONDS / seconds), 128)) // width)
+        return Group(self.runs, compiled, width, most, seconds, COMPILE_SECONDS if compiled else TRACE_SECONDS)
+
+
+def _worth_compiling(packables: Iterable[_Packable], device: Device) -> set[Hashable]:
+    savings: dict[Hashable, float] = defaultdict(float)
+    for each in packables:
+        savings[each.shape] += each.seconds(each.planned, device, False) - each.seconds(each.planned, device, True)
+    worthwhile = {shape: saving - WORTH_A_SHAPE for shape, saving in savings.items() if saving > WORTH_A_SHAPE}
+    return set(worthwhile) if sum(worthwhile.values()) > WORTH_THE_COMPILER else set()

@@ -1,0 +1,139 @@
+"""From fitted models to each run's calibrated predictions and metrics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqjobs.data.problem import FEW_ROWS
+from uqjobs.scoring import metrics
+from uqjobs.scoring.calibration import (
+    Calibration,
+    cautious_stretch,
+    conformity,
+    fit_noise,
+    fit_stretch,
+    small_sample_factor,
+)
+from uqjobs.scoring.fitted import Fitted
+from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.rows import Rows
+
+HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
+# Values to score at once: what the cache holds, or enough to keep a GPU busy.
+SCORED = {"cpu": 2**19, "cuda": 2**23}
+HELD_OUT_COMPONENTS = 2**23
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Some of a pack's runs. Everything has a row for each."""
+
+    runs: Tensor  # their positions in the pack
+    healthy: NDArray[np.bool_]  # otherwise the run has diverged; test rows have no say in it
+    final: Fitted
+    calibration: Calibration
+    points: metrics.Columns
+    metrics: metrics.Columns
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """How the runs at the positions `runs` of `rows` are scored."""
+
+    rows: Rows
+    runs: Tensor
+    calibrate: str
+    as_gaussian: bool
+    narrowing: int = 1  # divides what is scored at once, after memory ran out
+
+    def score(self, fitted: Fitted, refitted: Fitted | None) -> Iterator[Scored]:
+        """`refitted` has also seen the validation rows, so it is the one that is tested, and never validated."""
+        sizes, block = self.rows.sizes, fitted.runs_at_once
+        held_out = min(max(sizes.validation, sizes.calibration, 1), HELD_OUT_ROWS)
+        count = block * max(1, self._at_once // (block * fitted.components * max(held_out, sizes.test)))
+        count = max(1, min(count, HELD_OUT_COMPONENTS // (fitted.components * held_out * self.narrowing)))
+        for some in torch.arange(len(self.runs)).split(count) if len(self.runs) else ():
+            part = replace(self, runs=self.runs[some])
+            yield part._score_together(fitted.select(some), refitted and refitted.select(some))
+
+    @property
+    def _at_once(self) -> int:
+        return SCORED[self.rows.device] // self.narrowing
+
+    def _score_together(self, fitted: Fitted, refitted: Fitted | None) -> Scored:
+        rows, found = self.rows, {}
+        noise_var = None if fitted.has_noise or rows.noise_var is None else rows.noise_var[self.runs]
+        validated = Calibration(self.as_gaussian, noise_var)
+        if rows.sizes.validation:
+            raw, y = self._predict(fitted, rows.positions("validation", HELD_OUT_ROWS))
+            validated = self._validated(fitted, validated, raw, y)
+        final, calibration = fitted, self._calibrated(fitted, validated)
+        if rows.sizes.validation:
+            predictive = calibration.apply(raw)
+            points = self._original({"y": y, "mean": predictive.mean, "nll": -predictive.log_prob(y)})
+            found = {f"val_{name}": value for name, value in metrics.error_metrics(points, points["y"]).items()}
+        if refitted:
+            final, calibration = refitted, self._calibrated(refitted, validated)
+        decisive = [*found.values(), *(value.sum(1).cpu().numpy() for value in calibration.tensors().values())]
+        healthy = np.broadcast_to(final.finite().cpu().numpy(), len(self.runs))
+        healthy = np.logical_and.reduce([healthy, *map(np.isfinite, decisive)])
+
+        points = self._test_points(final, calibration)
+        problems = [rows.problems[run] for run in self.runs.tolist()]
+        y_test = np.stack([problem.test.y for problem in problems])
+        truth = y_test if problems[0].truth is None else np.stack([problem.truth for problem in problems])
+        ood = None if problems[0].ood is None else np.stack([problem.ood for problem in problems])
+        found |= metrics.run_metrics(points, y_test, truth, ood)
+        if (noise_var := calibration.noise_var) is not None:
+            noise_var = noise_var if calibration.stretch is None else noise_var * calibration.stretch**2
+            found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])
+        return Scored(self.runs, healthy, final, calibration, points, found)
+
+    def _validated(self, fitted: Fitted, calibration: Calibration, raw: Predictive, y: Tensor) -> Calibration:
+        """What the validation rows decide, unless the data tells the noise."""
+        if self.rows.noise_var is not None:
+            return calibration
+        if not fitted.has_noise:
+            calibration = replace(calibration, noise_var=fit_noise(raw, y, self.as_gaussian))
+        if (few := self._few("validation")) is None:
+            return calibration
+        parts = (raw, y), self._predict(fitted, self.rows.positions("train", fitted.rows_at_once))
+        return replace(calibration, stretch=cautious_stretch([(calibration.apply(p), y) for p, y in parts], few))
+
+    def _calibrated(self, fitted: Fitted, calibration: Calibration) -> Calibration:
+        if self.calibrate == "none":
+            return calibration
+        raw, y = self._predict(fitted, self.rows.positions("calibration", HELD_OUT_ROWS))
+        if self.calibrate == "conformal":
+            return replace(calibration, conformal_scores=conformity(calibration.apply(raw), y).sort().values)
+        stretch = fit_stretch(replace(calibration, stretch=None).apply(raw), y)
+        few = self._few("calibration")
+        return replace(calibration, stretch=stretch if few is None else stretch * small_sample_factor(few).to(stretch))
+
+    def _few(self, part: str) -> Tensor | None:
+        """Each run's distinct rows in a part, `(runs, 1)`, unless all have enough."""
+        counts = torch.tensor([[getattr(self.rows.problems[run], part).distinct] for run in self.runs.tolist()])
+        return counts if counts.min() < FEW_ROWS else None
+
+    def _test_points(self, fitted: Fitted, calibration: Calibration) -> metrics.Columns:
+        pieces, scores = [], calibration.conformal_scores
+        for positions in self.rows.positions("test").split(rows_to_score(fitted, len(self.runs), self._at_once)):
+            raw, y = self._predict(fitted, positions)
+            predictive = calibration.apply(raw)
+            pieces.append(self._original(metrics.describe(predictive, scores) | metrics.score(predictive, scores, y)))
+        return metrics.with_failures_infinite(metrics.joined(pieces))
+
+    def _predict(self, fitted: Fitted, positions: Tensor) -> tuple[Predictive, Tensor]:
+        x, y = self.rows.take(self.runs, positions)
+        return fitted.predict(x), y.double()
+
+    def _original(self, points: dict[str, Tensor]) -> metrics.Columns:
+        return metrics.in_original_units(points, self.rows.y_shift[self.runs], self.rows.y_scale[self.runs])
+
+
+def rows_to_score(fitted: Fitted, runs: int = 1, values: int = SCORED["cpu"]) -> int:
+    return fitted.rows_at_once * max(1, values // (fitted.rows_at_once * fitted.components * runs))

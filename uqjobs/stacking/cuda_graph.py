@@ -1,0 +1,54 @@
+"""Replay a program's kernels with one launch."""
+
+from collections.abc import Sequence
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+
+from uqjobs.stacking.tracing import Program
+
+WARM_UP_CALLS = 3  # cuBLAS and Triton allocate at their first calls, which a capture forbids
+STREAMS = 32  # torch hands out this many in turn, and then the same ones again
+
+_live: "WeakSet[CudaGraph]" = WeakSet()
+
+
+class CudaGraph:
+    """With `recurrent`, the outputs are written over the leading inputs, and hold until the next call."""
+
+    def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
+        self.program = program  # owns the constants that the kernels read
+        self.inputs = [tensor.clone() for tensor in example]
+        self.recurrent = recurrent
+        self.stream = _unused_stream()
+        _live.add(self)
+        self.graph = torch.cuda.CUDAGraph()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        # The outer block also restores the current stream after a failed capture, which the inner one does not.
+        with torch.cuda.stream(self.stream):
+            for _ in range(WARM_UP_CALLS):
+                program(*self.inputs)
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.outputs = list(program(*self.inputs))
+                if recurrent:
+                    self.outputs = [old.copy_(new) for old, new in zip(self.inputs, self.outputs, strict=False)]
+        torch.cuda.current_stream().wait_stream(self.stream)
+        self.latest: Sequence[Tensor] = self.inputs
+
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        for static, tensor, previous in zip(self.inputs, tensors, self.latest, strict=True):
+            if tensor is not static and tensor is not previous:
+                static.copy_(tensor)
+        self.latest = tensors
+        self.graph.replay()
+        return self.outputs if self.recurrent else [output.clone() for output in self.outputs]
+
+
+def _unused_stream() -> torch.cuda.Stream:
+    """In some versions of torch, destroying a graph frees the cuBLAS workspace of all that share its stream."""
+    taken = [graph.stream for graph in _live]
+    for _ in range(STREAMS):
+        if (stream := torch.cuda.Stream()) not in taken:
+            return stream
+    raise RuntimeError("every CUDA stream has a graph")

@@ -1,0 +1,14 @@
+"""What planning needs to know of how programs run. No torch."""
+
+from typing import Literal
+
+Device = Literal["cpu", "cuda"]
+
+# The ways to compute a block on each device, fastest first. A row's `path` says which was taken.
+PATHS: dict[Device, tuple[str, ...]] = {
+    "cuda": ("compiled+graph", "graph", "eager", "single"),
+    "cpu": ("compiled", "eager", "single"),
+}
+
+LANES = 16  # floats in the widest SIMD register
+UNROLLED = 32  # in lanes, a product's dimensions up to this long are written out, to keep its sums in registers

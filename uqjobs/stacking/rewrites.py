@@ -1,0 +1,129 @@
+"""Operators that are slow, or that hide a side effect, in terms of ones that are not."""
+
+from functools import reduce
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uqjobs.stacking.torch_internals import onednn_linear
+from uqjobs.stacking.tracing import Rewrites
+
+aten = torch.ops.aten
+
+
+def _digamma(x: Tensor) -> Tensor:
+    """torch's is not vectorised, and every Student-t loss needs it. Six steps of the recurrence, then the series."""
+    paired = x * (x + 5)
+    recurrence = (2 * x + 5) * (paired.reciprocal() + (paired + 4).reciprocal() + (paired + 6).reciprocal())
+    inverse = (x + 6).reciprocal()
+    square = inverse * inverse
+    series = square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square * (1 / 240 - square * (1 / 132)))))
+    return torch.where(x > 0, (x + 6).log() - 0.5 * inverse - series - recurrence, torch.nan)
+
+
+def _batch_norm(
+    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    """The usual operator updates its running statistics without saying so in its signature."""
+    if running_mean is None or not training:
+        return NotImplemented
+    dims, count = [0, *range(2, x.dim())], x.numel() // x.shape[1]
+    mean = x.mean(dims, keepdim=True)
+    variance = (x - mean).square().mean(dims, keepdim=True)
+    running_mean.copy_(running_mean.lerp(mean.flatten(), momentum))
+    running_var.copy_(running_var.lerp(variance.flatten() * (count / (count - 1)), momentum))
+    inverse_std = (variance + eps).rsqrt()
+    output = (x - mean) * inverse_std
+    output = output if weight is None else output * weight.view(mean.shape)
+    return output if bias is None else output + bias.view(mean.shape), mean.flatten(), inverse_std.flatten()
+
+
+def _power(x: Tensor, exponent: float) -> Any:
+    """Every square's gradient raises to the power of one."""
+    return x.clone() if exponent == 1 and x.is_floating_point() else NotImplemented
+
+
+def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -> Any:
+    return gradient.unsqueeze(dim).clone() if sizes[dim] == 1 else NotImplemented
+
+
+def _erfinv(x: Tensor) -> Any:
+    """The compiler's is not vectorised. The polynomials are from Giles, "Approximating the erfinv function" (2010)."""
+    if x.dtype != torch.float32:
+        return NotImplemented
+    w = -((1 - x) * (1 + x)).log()
+    centre = _polynomial(
+        w - 2.5,
+        (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087),
+        (-0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
+    )
+    tail = _polynomial(
+        w.sqrt() - 3,
+        (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
+        (-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
+    )
+    return torch.where(w < 5, centre, tail) * x
+
+
+def _polynomial(x: Tensor, *coefficients: tuple[float, ...]) -> Tensor:
+    first, second, *rest = chain(*coefficients)
+    return reduce(lambda value, coefficient: value * x + coefficient, rest, x * first + second)
+
+
+REWRITES: Rewrites = {
+    aten.digamma.default: _digamma,
+    aten.native_batch_norm.default: _batch_norm,
+    aten.pow.Tensor_Scalar: _power,
+    aten.select_backward.default: _select_backward,
+}
+COMPILED_REWRITES: Rewrites = {**REWRITES, aten.erfinv.default: _erfinv}
+# For what functionalising makes of an in-place copy, which vmap could only loop over.
+FUNCTIONAL_REWRITES: Rewrites = {
+    aten.copy.default: lambda target, source, *_: source.to(target).expand_as(target).contiguous()
+}
+
+
+NARROW = 16  # columns
+LARGE = 2**21  # multiplications
+
+
+def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
+    return onednn_linear(left.contiguous(), right.mT)
+
+
+# An operator of our own, since the compiler accepts oneDNN's only with constant weights.
+_library = torch.library.Library("uqjobs", "DEF")
+_library.define("onednn_product(Tensor left, Tensor right) -> Tensor")
+_library.impl("onednn_product", _by_onednn, "CPU")
+_library.impl("onednn_product", lambda left, right: left.new_empty(len(left), right.shape[1]), "Meta")
+
+
+def _narrow_product(left: Tensor, right: Tensor) -> Any:
+    """The BLAS vectorises along the result's rows, so a tall, narrow result is faster computed on its side."""
+    if right.shape[-1] >= min(NARROW, left.shape[-2]):
+        return NotImplemented
+    return torch.bmm(right.mT, left.mT).mT.contiguous()
+
+
+def _large_product(left: Tensor, right: Tensor, bias: Tensor | None = None, **scales: float) -> Any:
+    """oneDNN is slow to start, but uses the widest vectors on every processor, where MKL does so only on Intel's."""
+    available = left.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    if scales or not available or left.numel() * right.shape[1] < LARGE:
+        return NotImplemented
+    product = torch.ops.uqjobs.onednn_product(left, right)
+    return product if bias is None else product + bias
+
+
+def _outer_product(left: Tensor, right: Tensor) -> Any:
+    """Every one-output layer's gradient has one. cuBLAS is slow at it, and torch's own kernel needs a C compiler."""
+    return left * right if left.shape[-1] == 1 else NotImplemented
+
+
+CUDA_PRODUCTS: Rewrites = {aten.bmm.default: _outer_product}
+CPU_PRODUCTS: Rewrites = {
+    aten.bmm.default: _narrow_product,
+    aten.mm.default: _large_product,
+    aten.addmm.default: lambda bias, left, right, **scales: _large_product(left, right, bias, **scales),
+}

@@ -1,0 +1,66 @@
+"""Try a GPU, and compare each of its programs with the plain function on the CPU, before any run depends on them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from uqjobs.errors import first_line
+from uqjobs.stacking.tracing import Program
+
+# Both are shares of how much a call changes. Rounding can tip one row over a ReLU's kink, so some networks may be
+# further off than most.
+TYPICAL_ERROR, LARGEST_ERROR = 3e-3, 0.2
+ROUNDING = 1e-6  # of the values themselves
+
+
+class Mismatch(Exception):
+    """The program does not compute what the function does."""
+
+
+def verify(
+    program: Program,
+    function: Program,
+    calls: Sequence[Sequence[Tensor]],
+    example: Sequence[Tensor],
+    *,
+    recurrent: bool,
+) -> None:
+    """Each call holds the arguments of a few networks, which are repeated to fill a block like `example`'s.
+
+    With `recurrent`, each call starts from the program's last outputs, as in training.
+    """
+    networks = min(len(calls[0][0]), len(example[0]))
+    lanes = torch.arange(len(example[0])) % networks
+    carried: Sequence[Tensor] = ()
+    for call in calls:
+        arguments = [
+            torch.nn.functional.pad(tensor[lanes], (0, like.shape[1] - tensor.shape[1])).to(like.device)
+            for tensor, like in zip(call, example, strict=True)
+        ]
+        arguments[: len(carried)] = carried
+        given = [tensor[:networks].to("cpu", copy=True) for tensor in arguments]
+        plain = [function(*(tensor[network] for tensor in given)) for network in range(networks)]
+        outputs = program(*arguments)
+        for index, (output, expected) in enumerate(zip(outputs, zip(*plain, strict=True), strict=True)):
+            before = given[index][lanes] if recurrent else torch.zeros(())
+            _compare(output.cpu(), torch.stack(expected)[lanes], before)
+        carried = outputs if recurrent else ()
+
+
+def _compare(found: Tensor, expected: Tensor, before: Tensor) -> None:
+    found, expected, before = (tensor.double().nan_to_num(1e9, 1e9, -1e9) for tensor in (found, expected, before))
+    beyond_rounding = ((found - expected).norm(dim=1) - ROUNDING * expected.norm(dim=1)).clamp(min=0)
+    errors = beyond_rounding / (expected - before).norm(dim=1).clamp(min=1e-30)
+    if errors.median() > TYPICAL_ERROR or errors.max() > LARGEST_ERROR:
+        raise Mismatch(f"its results differ from the CPU's by a relative {errors.max():.2g}")
+
+
+def gpu_fault(index: int = 0) -> str | None:
+    """What goes wrong with a kernel and a matrix product, if anything. CUDA counts as available even where all fail."""
+    try:
+        ones = torch.ones(2, 8, 8, device=torch.device("cuda", index))
+        total = torch.bmm(ones, ones).sum().item()
+    except RuntimeError as error:
+        return first_line(error)
+    return None if total == 2 * 8**3 else "a matrix product gives a wrong result"

@@ -1,0 +1,1 @@
+"""The trainers, which turn runs into fitted models, and the checks of users' code."""

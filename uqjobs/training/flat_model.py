@@ -1,0 +1,183 @@
+"""A method's training step and prediction, as pure functions of one network's flat vectors."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from uqjobs.data.problem import Problem
+from uqjobs.errors import InputError
+from uqjobs.methods.base import Batch, Method, Prediction
+from uqjobs.methods.format1 import Format1
+from uqjobs.own_code import place_of_result
+from uqjobs.stacking.noise import CannotShare, KeyedNoise, SharedNoise
+from uqjobs.stacking.torch_internals import RunningNorm, was_written
+from uqjobs.sweep.training import TrainSettings
+from uqjobs.training.weights import Slots, tensors_of, undecayed
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, as in torch.optim
+SCALARS = ("weight_decay", "clip_norm", "train_rows", "noise_var")  # then the method's `per_run` fields
+
+
+def scalars_of(train: TrainSettings, method: Method, problem: Problem) -> list[float]:
+    """In the order of `SCALARS`."""
+    per_run = (getattr(method, name) for name in method.per_run)
+    return [train.weight_decay, train.clip_norm or 0.0, len(problem.train.y), problem.standard_noise_var, *per_run]
+
+
+class FlatModel:
+    """`model` lends its structure only: every tensor is replaced by the arguments'."""
+
+    def __init__(self, method: Method, model: nn.Module, features: int, *, known_noise: bool, clips: bool) -> None:
+        self.method, self.model, self.features = method, model, features
+        self.known_noise, self.clips = known_noise, clips
+        tensors = tensors_of(model)
+        trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
+        if not trained:
+            raise InputError("The model has no trainable parameters.")
+        self.trained = Slots.of(trained)
+        self.fixed = Slots.of({name: tensor for name, tensor in tensors.items() if name not in trained})
+        self.slots = Slots.of(trained | tensors)
+        self.undecayed = undecayed(model)
+        self.fields: tuple[str, ...] = ()  # of Prediction, in the order that `predict` stacks them
+        self._draws: dict[int, list[tuple[int, ...]]] = {}  # the shapes that `predict` draws for so many rows
+
+    def step(
+        self,
+        parameters: Tensor,
+        first_moment: Tensor,
+        second_moment: Tensor,
+        buffers: Tensor,
+        scalars: Tensor,
+        clock: Tensor,
+        key: Tensor,
+        rows: Tensor,
+    ) -> tuple[Tensor, ...]:
+        """One Adam step. Returns the new values of the first three arguments, and of the fourth if it changed.
+
+        `clock` holds the step size, the second moment's bias correction and the progress; `rows` is the batch, flat,
+        with the target as each row's last value.
+        """
+        method, (weight_decay, clip_norm, train_rows, noise_var) = self._read(scalars)
+        step_size, correction, progress = clock.unbind()
+        table = rows.view(-1, self.features + 1)
+        batch = Batch(table[:, :-1], table[:, -1], train_rows, progress, noise_var if self.known_noise else None)
+        leaves = {name: value.detach().requires_grad_() for name, value in self.trained.split(parameters).items()}
+        before = {name: value.clone() for name, value in self.fixed.split(buffers).items()}
+        self.model.train()
+        with torch.enable_grad():
+            loss, after = self._call(lambda model: method.loss(model, batch), leaves | before, KeyedNoise(key))
+            if not isinstance(loss, Tensor) or loss.dim() or not loss.requires_grad:
+                raise InputError(
+                    "`loss` must return one number, as a tensor that depends on the model's parameters."
+                    + place_of_result(method.loss)
+                )
+            gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
+        gradient = self.trained.join(dict(zip(leaves, gradients, strict=True)), len(parameters))
+        if self.clips:
+            gradient = gradient * (clip_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1)
+        gradient = torch.addcmul(gradient, weight_decay, self._decaying(parameters))
+        first_moment = torch.lerp(first_moment, gradient, 1 - BETA1)
+        second_moment = torch.lerp(second_moment, gradient * gradient, 1 - BETA2)
+        parameters = parameters - step_size * first_moment / (second_moment.sqrt() * correction + EPSILON)
+        if all(after[name] is buffer and not was_written(buffer) for name, buffer in before.items()):
+            return parameters, first_moment, second_moment
+        return parameters, first_moment, second_moment, self.fixed.join(after, len(buffers)).detach()
+
+    def predict(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, key: Tensor, x: Tensor) -> tuple[Tensor]:
+        """One pass over flat inputs: `(fields, components, rows)`, flat. All rows get the same noise."""
+        x, one_pass = x.view(-1, self.features), partial(self.one_pass, parameters, buffers, scalars)
+        if self.method.draws is None or isinstance(self.method, Format1):
+            return (one_pass(KeyedNoise(key), x).view(-1),)
+        other_rows = 3 if len(x) == 2 else 2
+        if other_rows not in self._draws:
+            one_pass(noise := KeyedNoise(key), x[:1].repeat(other_rows, 1))
+            self._draws[other_rows] = noise.shapes
+        with suppress(CannotShare):
+            return (one_pass(SharedNoise(key, len(x), self._draws[other_rows], other_rows), x).view(-1),)
+
+        def alone(row: Tensor) -> Tensor:
+            return one_pass(KeyedNoise(key), row[None]).view(-1)
+
+        try:
+            return (torch.vmap(alone, out_dims=1)(x).reshape(-1),)
+        except RuntimeError:  # vmap cannot follow code that branches on values
+            return (torch.stack([alone(row) for row in x], 1).view(-1),)
+
+    def one_pass(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, noise: KeyedNoise, x: Tensor) -> Tensor:
+        """`(fields, components, rows)`, or `(fields, rows)`."""
+        method, _ = self._read(scalars)
+        tensors = self.trained.split(parameters) | {name: v.clone() for name, v in self.fixed.split(buffers).items()}
+        self.model.train(method.draws is not None)
+        # Hooks rather than eval(), which a method that calls `model.train()` to sample would undo.
+        norms = [layer for layer in self.model.modules() if isinstance(layer, RunningNorm)]
+        hooks = [layer.register_forward_pre_hook(lambda layer, _: layer.eval() and None) for layer in norms]
+        try:
+            with torch.no_grad():
+                prediction, _ = self._call(lambda model: method.predict(model, x), tensors, noise)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        try:
+            fields = _checked_fields(prediction, len(x))
+        except InputError as error:
+            raise InputError(f"{error}{place_of_result(method.predict)}") from None
+        self.fields = tuple(fields)
+        return torch.stack(torch.broadcast_tensors(*fields.values()))
+
+    def _decaying(self, parameters: Tensor) -> Tensor:
+        """The parameters, with zeros for those that weight decay spares."""
+        if not self.undecayed:
+            return parameters
+        parts = self.trained.split(parameters)
+        return self.trained.join(
+            {name: part * 0 if name in self.undecayed else part for name, part in parts.items()}, len(parameters)
+        )
+
+    def _read(self, scalars: Tensor) -> tuple[Method, tuple[Tensor, ...]]:
+        values = scalars.unbind()
+        per_run = dict(zip(self.method.per_run, values[len(SCALARS) :], strict=True))
+        return self.method.model_copy(update=per_run), values[: len(SCALARS)]
+
+    def _call(
+        self, function: Callable[[nn.Module], Any], tensors: dict[str, Tensor], noise: KeyedNoise
+    ) -> tuple[Any, dict[str, Tensor]]:
+        """Call `function` on the model as it would be with `tensors`. Also returns its tensors afterwards."""
+
+        def with_noise() -> tuple[Any, dict[str, Tensor]]:
+            with noise:
+                return function(self.model), tensors_of(self.model)
+
+        return functional_call(_Owner(self.model), {f"model.{name}": v for name, v in tensors.items()}, with_noise)
+
+
+class _Owner(nn.Module):
+    """Lets `functional_call` swap a model's tensors for the length of any function, not only of its `forward`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, function: Callable[[], Any]) -> Any:
+        return function()
+
+
+def _checked_fields(prediction: Prediction, rows: int) -> dict[str, Tensor]:
+    if not isinstance(prediction, Prediction):
+        raise InputError(f"`predict` must return a uqjobs.Prediction, not a {type(prediction).__name__}.")
+    fields = {}
+    for name, value in prediction._asdict().items():
+        if value is not None:
+            field = torch.as_tensor(value, dtype=prediction.mean.dtype, device=prediction.mean.device)
+            constant = field.numel() == 1 and (name != "mean" or rows == 1)
+            if not constant and (field.dim() not in (1, 2) or field.shape[-1] != rows):
+                raise InputError(
+                    f"Prediction.{name} must have the shape (rows,) or (components, rows), "
+                    f"but is {tuple(field.shape)} for {rows} rows."
+                )
+            fields[name] = field
+    return fields

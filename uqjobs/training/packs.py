@@ -1,0 +1,167 @@
+"""The pack trainer: train some runs of one group, from their checkpoints if they have any, and store them."""
+
+import logging
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from uqjobs.folder import Folder
+from uqjobs.planning.packs import step_shape
+from uqjobs.stacking.devices import PATHS, Device
+from uqjobs.stacking.programs import PathFailed
+from uqjobs.stacking.verification import gpu_fault
+from uqjobs.store.checkpoints import Arrays, delete_finished, read_checkpoints, was_compiled, write_checkpoint
+from uqjobs.sweep.runs import Run
+from uqjobs.training.inputs import PackInputs
+from uqjobs.training.loop import train
+from uqjobs.training.programs import Options, forget_programs
+from uqjobs.training.saving import Trained, run_id_column, score_and_save
+from uqjobs.training.state import Stage, State
+
+log = logging.getLogger("uqjobs")
+
+MAX_NARROWING = 4096
+
+# What a shape takes in place of a path that failed, so that each is tried once and not with every pack.
+_instead: dict[tuple[Hashable, Options], Options] = {}
+
+
+class GpuLost(Exception):
+    """A faulty kernel has left CUDA unusable in this process. Another process can try a slower path."""
+
+
+def train_pack(
+    folder: Folder,
+    runs: Sequence[Run],
+    *,
+    device: Device,
+    compiled: bool,
+    skipped_paths: int = 0,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_saved: Callable[[Sequence[str]], object] = lambda run_ids: None,
+    checkpoint_seconds: float = 60.0,
+) -> bool:
+    """Returns True once every run is in a shard, or False, after a checkpoint, if `should_stop` said so.
+
+    `skipped_paths` passes over so many of the fastest paths, such as ones that ended an earlier process.
+    """
+    job = _Job(folder, should_stop, on_saved, checkpoint_seconds)
+    begun = was_compiled(folder, device)
+    by_path: dict[str, list[Run]] = {}
+    for run in runs:  # a run that has begun keeps its arithmetic, even if the sweep has grown since
+        paths = PATHS[device][0 if begun.get(run.run_id, compiled) else 1 :]
+        by_path.setdefault(paths[min(skipped_paths, len(paths) - 1)], []).append(run)
+    with small_tensor_arithmetic():
+        return all(job.run(part, Options(device, path)) for path, part in by_path.items())
+
+
+@dataclass(frozen=True)
+class _Job:
+    folder: Folder
+    should_stop: Callable[[], bool]
+    on_saved: Callable[[Sequence[str]], object]
+    checkpoint_seconds: float
+
+    def run(self, runs: Sequence[Run], options: Options) -> bool:
+        shape = step_shape(runs[0].setting, runs[0].sizes)
+        while (shape, options) in _instead:
+            options = _instead[shape, options]
+        try:
+            return self._train_and_store(runs, options)
+        except PathFailed as error:
+            slower = _instead[shape, options] = replace(options, path=error.path).slower()
+            instead = f"the slower `{slower.path}` path" if slower.device == options.device else "the CPU"
+            log.warning("The `%s` path does not work here, so training takes %s. %s", error.path, instead, error)
+            if options.device == "cuda" and gpu_fault():
+                raise GpuLost from error
+            parts = [runs]
+        except torch.OutOfMemoryError:
+            if len(runs) == 1 and options.narrowing >= MAX_NARROWING:
+                raise
+            log.warning("A pack of %d runs ran out of memory, and is halved.", len(runs))
+            parts = [part for part in (runs[: len(runs) // 2], runs[len(runs) // 2 :]) if part]
+            options = replace(options, narrowing=options.narrowing * 2)
+        # Outside the handler, whose traceback still holds the memory.
+        forget_programs()
+        torch.cuda.empty_cache()
+        return all(self.run(part, options) for part in parts)
+
+    def _train_and_store(self, runs: Sequence[Run], options: Options) -> bool:
+        began, run_ids = time.monotonic(), [run.run_id for run in runs]
+        inputs = PackInputs(self.folder, runs, options)
+        flat = inputs.programs.flat
+        state = State.start(inputs.initial_weights.clone(), flat.trained.size, len(inputs.timeline.stops))
+        _resume(state, run_ids, read_checkpoints(self.folder, run_ids, options.device))
+
+        def interrupted() -> bool:
+            return self.should_stop() or time.monotonic() - began >= self.checkpoint_seconds
+
+        def checkpoint(*unneeded: str) -> None:
+            nonlocal began
+            state.seconds += (time.monotonic() - began) / len(runs)
+            arrays = {name: tensor.cpu().numpy() for name, tensor in vars(state).items() if name not in unneeded}
+            write_checkpoint(self.folder, run_ids, arrays, options.device, options.compiled)
+            began = time.monotonic()
+
+        while not train(inputs, state, interrupted):
+            checkpoint()
+            if self.should_stop():
+                return False
+        checkpoint("moments")  # so that a fault while scoring, such as lack of memory, costs no training
+        score_and_save(self.folder, _trained(inputs, state), options.narrowing)
+        self.on_saved(run_ids)
+        delete_finished(self.folder, run_ids)
+        return True
+
+
+def _trained(inputs: PackInputs, state: State) -> Trained:
+    epochs, finished = torch.tensor([0, *inputs.timeline.epochs], dtype=torch.float64), state.at(Stage.FINISHED)
+    reached, kept = epochs[(~state.curves[..., 0].isnan()).sum(1)], epochs[state.kept_stop + 1]
+    columns = [
+        {"best_epoch": best, "epochs_trained": last, "seconds": seconds, "path": inputs.programs.plan.path}
+        for best, last, seconds in zip(kept.tolist(), reached.tolist(), state.seconds.tolist(), strict=True)
+    ]
+    fitted = inputs.fitted(finished, state.kept[finished])
+    refitted = inputs.fitted(finished, state.weights[finished]) if inputs.train.refit else None
+    return Trained(inputs.runs, inputs.rows, columns, finished, fitted, refitted, _curves(inputs, state))
+
+
+def _curves(inputs: PackInputs, state: State) -> pa.Table:
+    curves = (state.curves + inputs.rows.y_scale.log()[..., None]).numpy()
+    runs, stops = np.isfinite(curves[..., 0]).nonzero()
+    return pa.table(
+        {
+            "run_id": run_id_column(inputs.runs, runs),
+            "epoch": np.array(inputs.timeline.epochs)[stops],
+            "train_nll": curves[runs, stops, 0],
+            "val_nll": pa.array(curves[runs, stops, 1], mask=~np.isfinite(curves[runs, stops, 1])),
+        }
+    )
+
+
+def _resume(state: State, run_ids: list[str], saved: dict[str, Arrays]) -> None:
+    for name, tensor in vars(state).items():
+        if rows := [row for row, run_id in enumerate(run_ids) if name in saved.get(run_id, ())]:
+            values = np.stack([saved[run_ids[row]][name] for row in rows])
+            tensor[torch.tensor(rows)] = torch.from_numpy(values).to(tensor)
+
+
+@contextmanager
+def small_tensor_arithmetic() -> Iterator[None]:
+    # Freeing one large block raises glibc's thresholds. Otherwise each step's buffers go back to the system, and
+    # the next step spends most of its time on page faults.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+    # On an AMD Zen 5, torch's vectorised log1p, and so softplus, was measured twenty times slower in a process that
+    # had not yet run lgamma. Presumably it reads a register that lgamma happens to set.
+    torch.linspace(0.01, 1, 1000).lgamma()
+    # The moments of dead units decay into denormals, on which some processors are a hundred times slower.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

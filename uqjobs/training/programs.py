@@ -1,0 +1,137 @@
+"""The programs that train and predict for one shape of run, built once in each process."""
+
+import logging
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from uqjobs.data.settings import tells_noise
+from uqjobs.planning.costs import Workload
+from uqjobs.planning.packs import step_shape
+from uqjobs.planning.timeline import Timeline
+from uqjobs.stacking.devices import PATHS, Device
+from uqjobs.stacking.programs import Block, BlockPlan, Stacked
+from uqjobs.stacking.tracing import Program
+from uqjobs.sweep.runs import Run
+from uqjobs.training import screening
+from uqjobs.training.flat_model import SCALARS, FlatModel
+from uqjobs.training.initial_weights import build
+from uqjobs.training.loading import load_method, load_network
+
+log = logging.getLogger("uqjobs")
+
+KEPT = 4  # shapes; each can hold a GPU's worth of graph memory
+SCREENED_SEEDS = 8
+TRIALS, TRIAL_NETWORKS = 3, 5
+
+
+@dataclass(frozen=True)
+class Options:
+    device: Device
+    path: str = "eager"  # one of `PATHS`
+    narrowing: int = 1  # divides the width of blocks and what is scored at once, after memory ran out
+
+    @property
+    def compiled(self) -> bool:
+        return "compiled" in self.path
+
+    def slower(self) -> "Options":
+        """The next path, and after a GPU's last one the CPU."""
+        paths = PATHS[self.device]
+        following = paths[paths.index(self.path) + 1 :]
+        return replace(self, path=following[0]) if following else Options("cpu")
+
+
+class Programs:
+    def __init__(self, run: Run, code_dir: Path, options: Options) -> None:
+        setting, sizes = run.setting, run.sizes
+        self.method = load_method(setting, code_dir)
+        self.network = load_network(setting, sizes.features, code_dir)
+        self.flat = FlatModel(
+            self.method,
+            self._model(0),
+            sizes.features,
+            known_noise=tells_noise(setting.data.settings),
+            clips=setting.train.clip_norm is not None,
+        )
+        self.model_for_each_network = False
+        self.options, self.layers = options, self._layers()
+        batch = Timeline.of(setting.train, sizes.train).batch
+        if setting.code and not self._stackable(setting.label, batch):
+            self.options = replace(options, path="single")
+        self.plan = self._plan(batch)
+        self.step = Stacked(self.flat.step, self.plan, recurrent=True, trial_calls=self._trial_calls)
+        self._predictors: dict[BlockPlan, Stacked] = {}
+
+    def predictor(self, rows: int) -> Stacked:
+        """Predicts so many rows at a time. Memory sets the width of a GPU's blocks, so more rows make them narrower."""
+        plan = self._plan(rows) if self.plan.device == "cuda" else self.plan
+        return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trial_calls))
+
+    def enter(self, block: Block, keys: Tensor) -> None:
+        """Get ready to compute `block`, given the key of every network that it could hold."""
+        if self.model_for_each_network:
+            self.flat.model = self._model(int(keys[block.networks]))
+
+    def _plan(self, rows: int) -> BlockPlan:
+        options, workload = self.options, Workload(rows, self.layers)
+        if options.path == "single":
+            return BlockPlan(options.device, 1, options.path)
+        width = max(1, workload.width(options.device, options.compiled) // options.narrowing)
+        in_lanes = workload.in_lanes(options.device, options.compiled) and options.narrowing == 1
+        return BlockPlan(options.device, width, options.path, in_lanes)
+
+    def _model(self, key: int) -> nn.Module:
+        return build(self.method, self.network, key)
+
+    def _layers(self) -> tuple[tuple[int, int], ...]:
+        with torch.random.fork_rng(devices=[]):
+            matrices = [weight for weight in self.network(1).parameters() if weight.dim() > 1]
+        return tuple((weight[0].numel(), len(weight)) for weight in matrices) or ((self.network.features, 1),)
+
+    def _stackable(self, label: str, batch: int) -> bool:
+        """Try the user's code on the CPU. What cannot be used at all raises an error."""
+        models = [self._model(key) for key in range(SCREENED_SEEDS)]
+        examples = screening.examples_for(self.flat, models[:2], self.trial_scalars())
+        screening.check_repeatable(self.flat, examples)
+        if attribute := screening.seed_dependent_attribute(models):
+            self.model_for_each_network = True
+            reason: str | None = f"its `{attribute}` differs between seeds and is not a tensor"
+        else:
+            plan = self._plan(batch)
+            reason = screening.why_not_stackable(BlockPlan("cpu", plan.width, in_lanes=plan.in_lanes), examples)
+        if reason:
+            log.warning("%s cannot be stacked, so its runs train one at a time: %s.", label, reason.rstrip("."))
+        return not reason
+
+    def _trial_calls(self, function: Program, example: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Made-up data, so that whether a path is trusted does not depend on which runs came first."""
+        models = [self._model(key) for key in range(min(TRIAL_NETWORKS, len(example[0])))]
+        rows = example[-1].shape[1] // (self.flat.features + (function == self.flat.step))
+        scalars = self.trial_scalars()
+        return [screening.examples_for(self.flat, models, scalars, rows, step)[function] for step in range(TRIALS)]
+
+    def trial_scalars(self) -> Tensor:
+        usual = {"weight_decay": 1e-3, "train_rows": 1000.0}
+        per_run = [getattr(self.method, name) for name in self.method.per_run]
+        return torch.tensor([usual.get(name, 1.0) for name in SCALARS] + per_run)
+
+
+_kept: dict[Hashable, Programs] = {}
+
+
+def programs_for(run: Run, code_dir: Path, options: Options) -> Programs:
+    shape = step_shape(run.setting, run.sizes)
+    key = shape, options, tells_noise(run.setting.data.settings), torch.get_default_dtype()
+    programs = _kept.pop(key, None) or Programs(run, code_dir, options)
+    _kept[key] = programs
+    if len(_kept) > KEPT:
+        del _kept[next(iter(_kept))]
+    return programs
+
+
+def forget_programs() -> None:
+    _kept.clear()

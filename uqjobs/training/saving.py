@@ -1,0 +1,96 @@
+"""Score what a trainer hands over, and lay it out as a shard."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from json import dumps
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from uqjobs.folder import Folder
+from uqjobs.scoring.evaluation import Evaluation, Scored
+from uqjobs.scoring.fitted import Fitted
+from uqjobs.scoring.rows import Rows
+from uqjobs.store import schema
+from uqjobs.store.shards import write_shard
+from uqjobs.sweep.runs import Run
+from uqjobs.training.saved_models import named_tensors
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Runs of one shape, once their trainer is done. One that is not in `finished` has diverged."""
+
+    runs: Sequence[Run]
+    rows: Rows
+    columns: list[dict[str, Any]]  # for each run, what its trainer knows of its row, `seconds` included
+    finished: Tensor  # positions in `runs`; the models have a row for each of these
+    fitted: Fitted
+    refitted: Fitted | None = None  # on the validation rows too
+    curves: pa.Table = field(default_factory=schema.CURVES.empty_table)
+
+
+def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None:
+    began, runs, method = time.monotonic(), trained.runs, trained.runs[0].setting.method
+    evaluation = Evaluation(trained.rows, trained.finished, method.calibrate, method.as_gaussian, narrowing)
+    scored = list(evaluation.score(trained.fitted, trained.refitted))
+    rows = _rows(trained, scoring_seconds=(time.monotonic() - began) / len(runs))
+    tables, models = [schema.PREDICTIONS.empty_table()], dict[str, Tensor]()
+    for part in scored:
+        metrics = {name: np.where(np.isnan(values), None, values).tolist() for name, values in part.metrics.items()}  # type: ignore[call-overload]
+        for index, run in enumerate(part.runs.tolist()):
+            if part.healthy[index]:
+                rows[run] |= {"status": "ok", **{name: values[index] for name, values in metrics.items()}}
+                if runs[run].setting.save_model:
+                    models |= named_tensors(runs[run].run_id, part, index)
+        table = _predictions(trained, part)
+        tables.append(table if part.healthy.all() else table.filter(part.healthy.repeat(trained.rows.sizes.test)))
+    wants_models = any(run.setting.save_model for run in runs)
+    write_shard(folder, rows, pa.concat_tables(tables), trained.curves, save(models) if wants_models else None)
+
+
+def run_id_column(runs: Sequence[Run], positions: np.ndarray) -> pa.Array:
+    return pa.array([run.run_id for run in runs]).take(positions)
+
+
+def _rows(trained: Trained, scoring_seconds: float) -> list[dict[str, Any]]:
+    configs = {setting: dumps(setting.config) for setting in {run.setting for run in trained.runs}}
+    provenance = {
+        "device": torch.cuda.get_device_name() if trained.rows.device == "cuda" else "cpu",
+        "torch_version": str(torch.__version__),
+        "probly_version": version("probly"),
+    }
+    return [
+        {
+            "run_id": run.run_id,
+            "dataset": run.setting.dataset,
+            "method": run.setting.label,
+            "split": run.split,
+            "seed": run.seed,
+            "config": configs[run.setting],
+            "status": "diverged",
+            **provenance,
+            **columns,
+            "seconds": columns["seconds"] + scoring_seconds,
+        }
+        for run, columns in zip(trained.runs, trained.columns, strict=True)
+    ]
+
+
+def _predictions(trained: Trained, part: Scored) -> pa.Table:
+    problems, points = [trained.rows.problems[run] for run in part.runs.tolist()], trained.rows.sizes.test
+    shifted = [problem.ood for problem in problems if problem.ood is not None]
+    columns = {
+        "run_id": run_id_column(trained.runs, part.runs.numpy().repeat(points)),
+        "point": np.concatenate([problem.test.rows for problem in problems]),
+        "y": np.concatenate([problem.test.y for problem in problems]),
+        "ood": np.concatenate(shifted) if shifted else pa.nulls(len(problems) * points),
+        **{name: values.ravel() for name, values in part.points.items()},
+    }
+    return pa.table({name: columns[name] for name in schema.PREDICTIONS.names}).cast(schema.PREDICTIONS)

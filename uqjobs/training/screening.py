@@ -1,0 +1,176 @@
+"""Try the user's code once, to find what would be silently wrong in a pack."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from uqjobs import own_code
+from uqjobs.errors import InputError
+from uqjobs.methods.base import Method
+from uqjobs.methods.format1 import Format1
+from uqjobs.methods.networks.layers import copy_of
+from uqjobs.stacking.noise import SUPPORTED, Phase, step_keys
+from uqjobs.stacking.programs import BlockPlan, Stacked
+from uqjobs.stacking.tracing import Program
+from uqjobs.training.flat_model import FlatModel
+from uqjobs.training.weights import tensors_of
+
+ROWS = 37  # unlikely to be the size of anything else
+ROUNDING = 1e-6  # of a variance, in standardised units
+
+Examples = dict[Program, list[Tensor]]  # the arguments of each function for two networks, stacked
+
+
+def examples_for(
+    flat: FlatModel, models: Sequence[nn.Module], scalars: Tensor, count: int = ROWS, step: int = 0
+) -> Examples:
+    generator = torch.Generator().manual_seed(step)
+    weights = torch.stack([flat.slots.join(tensors_of(model)).detach() for model in models]).cpu()
+    parameters, buffers = weights.split([flat.trained.size, flat.fixed.size], 1)
+    rows = torch.randn(len(models), count, flat.features + 1, generator=generator)
+    (keys,) = step_keys(torch.arange(len(models)), Phase.TRAIN, range(step, step + 1))
+    clock = torch.tensor([1e-2, 1, 0.5]).expand(len(models), -1)
+    moments = torch.zeros_like(parameters), torch.ones_like(parameters)
+    common = parameters, buffers, scalars.expand(len(models), -1)
+    arguments: dict[Program, list[Tensor]] = {
+        flat.step: [parameters, *moments, *common[1:], clock, keys, rows.flatten(1)],
+        flat.predict: [*common, keys, rows[..., :-1].flatten(1)],
+    }
+    return {function: [t.to(scalars.device).contiguous() for t in tensors] for function, tensors in arguments.items()}
+
+
+def check_repeatable(flat: FlatModel, examples: Examples) -> None:
+    """A run must follow from its key and its tensors, or it could be neither repeated nor resumed."""
+    for function, tensors in examples.items():
+        first = [tensor[0] for tensor in tensors]
+        # An import inside the user's function may move a generator, once. A copy of the model takes that call, so
+        # that what the model itself draws on its first call still shows.
+        model, flat.model = flat.model, copy_of(flat.model)
+        with _NoAccidentalBroadcast():
+            function(*first)
+        spare, flat.model = copy_of(model), model
+        generators = generator_states()
+        outputs = function(*first)
+        if generators != generator_states():
+            flat.model = spare
+            raise InputError(
+                f"Random numbers that cannot be tied to the run's seed are drawn{_who_draws(spare, function, first)}. "
+                f"In `forward`, `loss` and `predict`, use only torch's {SUPPORTED}."
+            )
+        attributes = _attributes(flat.model)
+        repeated = function(*first)
+        changed = [name for name, value in _attributes(flat.model).items() if attributes.get(name) != value]
+        if changed or not agree(outputs, repeated, tolerance=1e-6):
+            raise InputError(
+                f"The model or method keeps state between calls{f' (in `{changed[0]}`)' if changed else ''}, which a "
+                "checkpoint would lose. Keep it in a buffer, or use `batch.progress`."
+            )
+    if flat.method.draws is None:
+        parameters, buffers, scalars, keys, x = examples[flat.predict]
+        one, other = [flat.predict(parameters[0], buffers[0], scalars[0], key, x[0]) for key in keys]
+        if not agree(one, other, tolerance=1e-6):
+            raise InputError(
+                "`predict` draws random numbers, so the method needs a field such as `passes: int = 50`."
+                + own_code.place_of_result(flat.method.predict)
+            )
+
+
+def with_sound_variances(method: Method, fields: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The fields of a prediction, with rounding errors below zero removed. Anything worse is refused."""
+    if type(method).__module__.startswith("uqjobs.") or isinstance(method, Format1):
+        return fields  # looking would wait for a GPU
+    for name, least in (("aleatoric", 0), ("epistemic", 0), ("df", 2)):
+        if name in fields and (wrong := fields[name].isfinite() & (fields[name] < least - ROUNDING)).any():
+            raise InputError(
+                f"Prediction.{name} must not be below {least}, but `predict` gave {fields[name][wrong].min():.3g}"
+                f"{own_code.place_of_result(method.predict)}."
+            )
+    return fields | {name: fields[name].clamp(min=0) for name in ("aleatoric", "epistemic") if name in fields}
+
+
+def seed_dependent_attribute(models: Sequence[nn.Module]) -> str | None:
+    """A Python attribute that differs between the models, which therefore cannot share one structure."""
+    first, *others = map(_attributes, models)
+    return next((name for other in others for name in first | other if first.get(name) != other.get(name)), None)
+
+
+def why_not_stackable(plan: BlockPlan, examples: Examples) -> str | None:
+    """Stack as `plan` says, and compare with plain calls: a trace freezes any value that escapes to Python."""
+    for function, tensors in examples.items():
+        expected = function(*(tensor[1] for tensor in tensors))
+        (block,) = plan.blocks(torch.tensor([0, 1][: plan.width]))
+        traced_on = [plan.arrange(tensor[block.padded]) for tensor in tensors]
+        try:
+            program = Stacked(function, plan).program_for(*traced_on)
+            outputs = program(*(plan.arrange(tensor[1 - block.padded]) for tensor in tensors))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # whatever torch cannot trace or batch, the plain call above has just done
+            return str(error).splitlines()[0]
+        if not agree(expected, [plan.restore(output)[0] for output in outputs], tolerance=1e-4):
+            return "it computes with a tensor's values outside torch"
+    return None
+
+
+class _NoAccidentalBroadcast(TorchFunctionMode):
+    """A column of outputs against a vector of targets compares every row with every other, and trains to the mean."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        shapes = {arg.shape for arg in args if isinstance(arg, Tensor) and arg.is_floating_point()}
+        if shapes >= {(ROWS, 1), (ROWS,)} and func.__name__ not in ("matmul", "view_as", "reshape_as"):
+            raise InputError(
+                f"`{func.__name__}` is given the shapes (rows, 1) and (rows,), which broadcast to (rows, rows). "
+                "Take `output[:, 0]`, or write `y[None]` if all pairs are meant."
+            )
+        return func(*args, **(kwargs or {}))
+
+
+def _who_draws(model: nn.Module, function: Program, arguments: list[Tensor]) -> str:
+    """The layer, if it is one of torch's, and the line of the user's code."""
+    entered: dict[nn.Module, Any] = {}
+    layers = []
+
+    def leave(layer: nn.Module, *_: Any) -> None:
+        if entered[layer] != generator_states():
+            layers.append(f" by the layer '{names[layer]}' ({type(layer).__name__})")
+
+    names = {layer: name for name, layer in model.named_modules() if name and not any(layer.children())}
+    for layer in names:
+        layer.register_forward_pre_hook(lambda layer, _: entered.update({layer: generator_states()}))
+        layer.register_forward_hook(leave)
+    place = own_code.place_of_change(lambda: function(*arguments), generator_states)
+    return "".join(layers[:1]) + place
+
+
+def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float) -> bool:
+    pairs = zip(first, second, strict=True)
+    return all(torch.allclose(a, b, rtol=tolerance, atol=tolerance / 10, equal_nan=True) for a, b in pairs)
+
+
+def generator_states() -> list[Any]:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return [random.getstate(), repr(np.random.get_state(legacy=False)), *(state.tolist() for state in states)]
+
+
+def _attributes(model: nn.Module) -> dict[str, Any]:
+    """The type of each module, and those of its attributes that are plain values."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.tobytes()
+        if isinstance(value, list | tuple):
+            return [item.tolist() if isinstance(item, Tensor) else plain(item) for item in value]
+        return value if isinstance(value, int | float | str | np.number) else None
+
+    attributes = {}
+    for path, module in model.named_modules():
+        attributes[path] = type(module).__qualname__
+        for name, value in vars(module).items():
+            if name not in ("training", "_flat_weights"):  # the latter repeats a recurrent layer's parameters
+                attributes[f"{path}.{name}".lstrip(".")] = plain(value)
+    return attributes
