@@ -121,7 +121,7 @@ OWN = {
     "by_module": "from uqjobs.methods import dropout as base\nclass Mine(base.Dropout): ...",
     "by_attribute": "import uqjobs as uq\nclass Mine(uq.methods.dropout.Dropout): ...",
     "by_helper": "from derived import Mine as Base\nclass Mine(Base): ...",
-    "by_table": "from uqjobs.methods.load import built_in_class\nclass Mine(built_in_class('dropout')): ...",
+    "by_table": "from uqjobs.training.loading import built_in_class\nclass Mine(built_in_class('dropout')): ...",
 }
 FROM_DROPOUT = {"dropout", *OWN} - {"plain", "head"}
 

@@ -172,6 +172,9 @@ class VbllSettings(HeadSettings):
 
     per_run = (*HeadSettings.per_run, "kl_weight")
 
+    def unused(self) -> set[str]:
+        return super().unused() | {"beta"} | ({"head", "min_std"} if self.head == "auto" else set())  # as in format 1
+
 
 @built_in("Single", "a single network", revision=1)
 class SingleSettings(HeadSettings):

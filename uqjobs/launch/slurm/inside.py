@@ -61,7 +61,7 @@ def train_task(submission: Submission, index: int) -> None:
 
 def report_task(submission: Submission) -> None:
     """Record how the tasks ended while Slurm still knows, then build the report."""
-    from uqjobs.analysis.report import report
+    from uqjobs.analysis.report import report_after
 
     _await_record(submission)
     submission.mark_ended()
@@ -70,7 +70,7 @@ def report_task(submission: Submission) -> None:
     for loss in jobs.losses(stored, only=submission):
         record_failure(folder, loss)
     delete_finished(folder, {run.run_id for run in read_manifest(folder).runs() if stored.status_of(run)})
-    log.info("Wrote %s.", report(folder.root).path)
+    log.info("Wrote %s.", report_after(folder, read_manifest(submission.snapshot)).path)
 
 
 def call_without_checkpoints[T](function: Callable[..., T], *args: Any) -> T:

@@ -10,7 +10,7 @@ from uuid import uuid4
 from pydantic import BaseModel, Field, ValidationError
 
 from uqjobs.files import atomically, if_present
-from uqjobs.folder import Folder
+from uqjobs.folder import Folder, files_in
 from uqjobs.stacking.devices import Device
 
 
@@ -45,7 +45,7 @@ class Submission:
 
     @classmethod
     def all_in(cls, folder: Folder) -> list["Submission"]:
-        return [cls(folder, path.name) for path in sorted(folder.jobs.glob(f"*-{'[0-9a-f]' * 10}"))]
+        return [cls(folder, path.name) for path in files_in(folder.jobs, f"*-{'[0-9a-f]' * 10}")]
 
     @property
     def directory(self) -> Path:
