@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from uqjobs.folder import Folder
-from uqjobs.methods.catalog import CATALOG
+from uqjobs.methods.catalog import network_methods
 from uqjobs.planning.packs import group_runs
 from uqjobs.store.results import load_runs
 from uqjobs.store.schema import METRICS
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import write_manifest
-from uqjobs.training.packs import train_pack
+from uqjobs.training.trainers import train_runs
 
 SOAK = pytest.mark.skipif(not os.environ.get("UQJOBS_SOAK"), reason="it is slow; `make soak` runs it")
-METHODS = list(CATALOG)
+METHODS = network_methods()
 FIVE = ["dropout", "dropconnect", "ensemble", "bayesian", "evidential"]
 
 
@@ -42,7 +42,7 @@ def prepare(source, root, *overrides, device="cpu"):
 def train(source, root, *overrides, compiled=False, device="cpu"):
     folder, groups = prepare(source, root, *overrides, device=device)
     for group in groups:
-        assert train_pack(folder, group.runs, device=device, compiled=compiled)
+        assert train_runs(folder, group.runs, device=device, compiled=compiled)
     return load_runs(root)
 
 

@@ -58,6 +58,10 @@ class OwnMethodSettings(MethodSettings):
     model_config = ConfigDict(extra="allow")
 
 
+class EstimatorSettings(MethodSettings):
+    """Methods that are fitted in one call, for which a sweep's `model` and `train` mean nothing."""
+
+
 class HeadSettings(MethodSettings):
     """Methods whose network outputs a mean, and perhaps the noise around it."""
 
@@ -92,6 +96,11 @@ CATALOG: dict[str, Record] = {}
 
 def method_settings(name: str) -> type[MethodSettings]:
     return CATALOG[name].settings if name in CATALOG else OwnMethodSettings
+
+
+def network_methods() -> list[str]:
+    """The built-in methods that train in packs. The others are estimators."""
+    return [name for name, record in CATALOG.items() if not issubclass(record.settings, EstimatorSettings)]
 
 
 def built_in[S: MethodSettings](

@@ -1,4 +1,4 @@
-"""Saved models: a run's weights and calibration as named tensors, and predictions from them."""
+"""Predictions from a saved model: a run's weights and calibration."""
 
 import numpy as np
 import torch
@@ -11,19 +11,10 @@ from uqjobs.errors import InputError
 from uqjobs.folder import Folder
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
-from uqjobs.scoring.evaluation import Scored, rows_to_score
+from uqjobs.scoring.evaluation import rows_to_score
 from uqjobs.sweep.runs import Run
-from uqjobs.training.fitted_networks import FittedNetworks
 from uqjobs.training.loading import load_method
-
-
-def named_tensors(run_id: str, scored: Scored, index: int) -> dict[str, Tensor]:
-    """`RUN_ID/weights/NAME` and `RUN_ID/calibration/NAME`."""
-    named = {f"weights/{name}": value for name, value in scored.final.tensors(index).items()}
-    named |= {f"calibration/{name}": value[index] for name, value in scored.calibration.tensors().items()}
-    return {
-        f"{run_id}/{name}": value.cpu().clone(memory_format=torch.contiguous_format) for name, value in named.items()
-    }
+from uqjobs.training.trainers import restore_fitted
 
 
 def apply_model(folder: Folder, attempt: str, run: Run, problem: Problem, x: NDArray[np.float32]) -> metrics.Columns:
@@ -31,7 +22,7 @@ def apply_model(folder: Folder, attempt: str, run: Run, problem: Problem, x: NDA
     saved, tensors = _read(folder, attempt, run.run_id, "weights"), _read(folder, attempt, run.run_id, "calibration")
     if not saved:
         raise InputError("The chosen run's weights were not saved. Run the sweep again with save_models=true.")
-    fitted = FittedNetworks.restore(folder, run, problem, saved)
+    fitted = restore_fitted(folder, run, problem, saved)
     as_gaussian = load_method(run.setting, folder.code).as_gaussian
     calibration = Calibration(as_gaussian, **{name: value[None] for name, value in tensors.items()})
     shift, scale = torch.tensor([[[problem.y_shift]], [[problem.y_scale]]], dtype=torch.float64)

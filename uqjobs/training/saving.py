@@ -20,7 +20,6 @@ from uqjobs.scoring.rows import Rows
 from uqjobs.store import schema
 from uqjobs.store.shards import write_shard
 from uqjobs.sweep.runs import Run
-from uqjobs.training.saved_models import named_tensors
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,15 @@ def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None
         tables.append(table if part.healthy.all() else table.filter(part.healthy.repeat(trained.rows.sizes.test)))
     wants_models = any(run.setting.save_model for run in runs)
     write_shard(folder, rows, pa.concat_tables(tables), trained.curves, save(models) if wants_models else None)
+
+
+def named_tensors(run_id: str, scored: Scored, index: int) -> dict[str, Tensor]:
+    """`RUN_ID/weights/NAME` and `RUN_ID/calibration/NAME`."""
+    named = {f"weights/{name}": value for name, value in scored.final.tensors(index).items()}
+    named |= {f"calibration/{name}": value[index] for name, value in scored.calibration.tensors().items()}
+    return {
+        f"{run_id}/{name}": value.cpu().clone(memory_format=torch.contiguous_format) for name, value in named.items()
+    }
 
 
 def run_id_column(runs: Sequence[Run], positions: np.ndarray) -> pa.Array:

@@ -27,7 +27,8 @@ from uqjobs.planning.packs import Group
 from uqjobs.stacking.torch_internals import parent_started_cuda
 from uqjobs.stacking.verification import gpu_fault
 from uqjobs.training.code_checks import check_own_code
-from uqjobs.training.packs import GpuLost, train_pack
+from uqjobs.training.packs import GpuLost
+from uqjobs.training.trainers import train_runs
 
 
 def work(
@@ -41,7 +42,7 @@ def work(
         pack, skipped_paths = assigned
         group = groups[pack.group]
         try:
-            finished = train_pack(
+            finished = train_runs(
                 request.folder,
                 [group.runs[position] for position in pack.positions],
                 device="cpu" if gpu is None else "cuda",
