@@ -204,7 +204,7 @@ def test_a_run_that_never_fits_raises(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", METHODS)
 def test_replayed_initial_weights_are_those_that_probly_builds(name):
     method, network, keys = built_in_class(name)(), Network(MlpSettings(hidden=(4, 3)), features=2), range(-5, 15)
-    slots = FlatModel(method, build(method, network, 0), 2, known_noise=False, clips=False).slots
+    slots = FlatModel(method, build(method, network, 0), 2).slots
     expected = torch.stack([slots.join(tensors_of(build(method, network, key))) for key in keys])
     assert torch.equal(initial_weights(method, network, slots, keys), expected)
     assert len(expected.unique(dim=0)) == len(keys)

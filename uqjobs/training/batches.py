@@ -12,8 +12,8 @@ from torch import Tensor
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, random_bits, step_keys
 from uqjobs.stacking.programs import Block
-from uqjobs.training.flat_model import BETA1, BETA2
 from uqjobs.training.inputs import PackInputs
+from uqjobs.training.step import BETA1, BETA2
 
 # How many values to shuffle and to gather at once: what the cache holds, or enough to keep a GPU busy.
 SHUFFLED = {"cpu": 2**18, "cuda": 2**24}

@@ -57,7 +57,7 @@ def _check(folder: Folder, run: Run) -> None:
     if run.setting.method.method in run.setting.code:
         check_keeps_layers(method, network)
     scalars = programs.trial_scalars()
-    examples = screening.examples_for(flat, [build(method, network, key) for key in range(2)], scalars)
+    examples = screening.examples_for(programs.one_step, [build(method, network, key) for key in range(2)], scalars)
     parameters, buffers, _, keys, x = examples[flat.predict]
     if method.networks > 1 and torch.equal(*parameters) and torch.equal(*buffers):
         cause = "Every member starts from the same weights"

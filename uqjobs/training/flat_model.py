@@ -1,4 +1,4 @@
-"""A method's training step and prediction, as pure functions of one network's flat vectors."""
+"""A method's model and prediction, as pure functions of one network's flat vectors."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,15 +11,14 @@ from torch.func import functional_call
 
 from uqjobs.data.problem import Problem
 from uqjobs.errors import InputError
-from uqjobs.methods.base import Batch, Method, Prediction
+from uqjobs.methods.base import Method, Prediction
 from uqjobs.methods.format1 import Format1
 from uqjobs.own_code import place_of_result
 from uqjobs.stacking.noise import CannotShare, KeyedNoise, SharedNoise
-from uqjobs.stacking.torch_internals import RunningNorm, was_written
+from uqjobs.stacking.torch_internals import RunningNorm
 from uqjobs.sweep.training import TrainSettings
-from uqjobs.training.weights import Slots, tensors_of, undecayed
+from uqjobs.training.weights import Slots, tensors_of
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, as in torch.optim
 SCALARS = ("weight_decay", "clip_norm", "train_rows", "noise_var")  # then the method's `per_run` fields
 
 
@@ -32,9 +31,8 @@ def scalars_of(train: TrainSettings, method: Method, problem: Problem) -> list[f
 class FlatModel:
     """`model` lends its structure only: every tensor is replaced by the arguments'."""
 
-    def __init__(self, method: Method, model: nn.Module, features: int, *, known_noise: bool, clips: bool) -> None:
+    def __init__(self, method: Method, model: nn.Module, features: int) -> None:
         self.method, self.model, self.features = method, model, features
-        self.known_noise, self.clips = known_noise, clips
         tensors = tensors_of(model)
         trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
         if not trained:
@@ -42,51 +40,8 @@ class FlatModel:
         self.trained = Slots.of(trained)
         self.fixed = Slots.of({name: tensor for name, tensor in tensors.items() if name not in trained})
         self.slots = Slots.of(trained | tensors)
-        self.undecayed = undecayed(model)
         self.fields: tuple[str, ...] = ()  # of Prediction, in the order that `predict` stacks them
         self._draws: dict[int, list[tuple[int, ...]]] = {}  # the shapes that `predict` draws for so many rows
-
-    def step(
-        self,
-        parameters: Tensor,
-        first_moment: Tensor,
-        second_moment: Tensor,
-        buffers: Tensor,
-        scalars: Tensor,
-        clock: Tensor,
-        key: Tensor,
-        rows: Tensor,
-    ) -> tuple[Tensor, ...]:
-        """One Adam step. Returns the new values of the first three arguments, and of the fourth if it changed.
-
-        `clock` holds the step size, the second moment's bias correction and the progress; `rows` is the batch, flat,
-        with the target as each row's last value.
-        """
-        method, (weight_decay, clip_norm, train_rows, noise_var) = self._read(scalars)
-        step_size, correction, progress = clock.unbind()
-        table = rows.view(-1, self.features + 1)
-        batch = Batch(table[:, :-1], table[:, -1], train_rows, progress, noise_var if self.known_noise else None)
-        leaves = {name: value.detach().requires_grad_() for name, value in self.trained.split(parameters).items()}
-        before = {name: value.clone() for name, value in self.fixed.split(buffers).items()}
-        self.model.train()
-        with torch.enable_grad():
-            loss, after = self._call(lambda model: method.loss(model, batch), leaves | before, KeyedNoise(key))
-            if not isinstance(loss, Tensor) or loss.dim() or not loss.requires_grad:
-                raise InputError(
-                    "`loss` must return one number, as a tensor that depends on the model's parameters."
-                    + place_of_result(method.loss)
-                )
-            gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-        gradient = self.trained.join(dict(zip(leaves, gradients, strict=True)), len(parameters))
-        if self.clips:
-            gradient = gradient * (clip_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1)
-        gradient = torch.addcmul(gradient, weight_decay, self._decaying(parameters))
-        first_moment = torch.lerp(first_moment, gradient, 1 - BETA1)
-        second_moment = torch.lerp(second_moment, gradient * gradient, 1 - BETA2)
-        parameters = parameters - step_size * first_moment / (second_moment.sqrt() * correction + EPSILON)
-        if all(after[name] is buffer and not was_written(buffer) for name, buffer in before.items()):
-            return parameters, first_moment, second_moment
-        return parameters, first_moment, second_moment, self.fixed.join(after, len(buffers)).detach()
 
     def predict(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, key: Tensor, x: Tensor) -> tuple[Tensor]:
         """One pass over flat inputs: `(fields, components, rows)`, flat. All rows get the same noise."""
@@ -110,7 +65,7 @@ class FlatModel:
 
     def one_pass(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, noise: KeyedNoise, x: Tensor) -> Tensor:
         """`(fields, components, rows)`, or `(fields, rows)`."""
-        method, _ = self._read(scalars)
+        method, _ = self.read(scalars)
         tensors = self.trained.split(parameters) | {name: v.clone() for name, v in self.fixed.split(buffers).items()}
         self.model.train(method.draws is not None)
         # Hooks rather than eval(), which a method that calls `model.train()` to sample would undo.
@@ -118,7 +73,7 @@ class FlatModel:
         hooks = [layer.register_forward_pre_hook(lambda layer, _: layer.eval() and None) for layer in norms]
         try:
             with torch.no_grad():
-                prediction, _ = self._call(lambda model: method.predict(model, x), tensors, noise)
+                prediction, _ = self.call(lambda model: method.predict(model, x), tensors, noise)
         finally:
             for hook in hooks:
                 hook.remove()
@@ -129,21 +84,12 @@ class FlatModel:
         self.fields = tuple(fields)
         return torch.stack(torch.broadcast_tensors(*fields.values()))
 
-    def _decaying(self, parameters: Tensor) -> Tensor:
-        """The parameters, with zeros for those that weight decay spares."""
-        if not self.undecayed:
-            return parameters
-        parts = self.trained.split(parameters)
-        return self.trained.join(
-            {name: part * 0 if name in self.undecayed else part for name, part in parts.items()}, len(parameters)
-        )
-
-    def _read(self, scalars: Tensor) -> tuple[Method, tuple[Tensor, ...]]:
+    def read(self, scalars: Tensor) -> tuple[Method, tuple[Tensor, ...]]:
         values = scalars.unbind()
         per_run = dict(zip(self.method.per_run, values[len(SCALARS) :], strict=True))
         return self.method.model_copy(update=per_run), values[: len(SCALARS)]
 
-    def _call(
+    def call(
         self, function: Callable[[nn.Module], Any], tensors: dict[str, Tensor], noise: KeyedNoise
     ) -> tuple[Any, dict[str, Tensor]]:
         """Call `function` on the model as it would be with `tensors`. Also returns its tensors afterwards."""

@@ -20,6 +20,7 @@ from uqjobs.training import screening
 from uqjobs.training.flat_model import SCALARS, FlatModel
 from uqjobs.training.initial_weights import build
 from uqjobs.training.loading import load_method, load_network
+from uqjobs.training.step import Step
 
 log = logging.getLogger("uqjobs")
 
@@ -50,10 +51,9 @@ class Programs:
         setting, sizes = run.setting, run.sizes
         self.method = load_method(setting, code_dir)
         self.network = load_network(setting, sizes.features, code_dir)
-        self.flat = FlatModel(
-            self.method,
-            self._model(0),
-            sizes.features,
+        self.flat = FlatModel(self.method, self._model(0), sizes.features)
+        self.one_step = Step(
+            self.flat,
             known_noise=tells_noise(setting.data.settings),
             clips=setting.train.clip_norm is not None,
         )
@@ -63,7 +63,7 @@ class Programs:
         if setting.code and not self._stackable(setting.label, batch):
             self.options = replace(options, path="single")
         self.plan = self._plan(batch)
-        self.step = Stacked(self.flat.step, self.plan, recurrent=True, trial_calls=self._trial_calls)
+        self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trial_calls)
         self._predictors: dict[BlockPlan, Stacked] = {}
 
     def predictor(self, rows: int) -> Stacked:
@@ -95,7 +95,7 @@ class Programs:
     def _stackable(self, label: str, batch: int) -> bool:
         """Try the user's code on the CPU. What cannot be used at all raises an error."""
         models = [self._model(key) for key in range(SCREENED_SEEDS)]
-        examples = screening.examples_for(self.flat, models[:2], self.trial_scalars())
+        examples = screening.examples_for(self.one_step, models[:2], self.trial_scalars())
         screening.check_repeatable(self.flat, examples)
         if attribute := screening.seed_dependent_attribute(models):
             self.model_for_each_network = True
@@ -110,9 +110,9 @@ class Programs:
     def _trial_calls(self, function: Program, example: Sequence[Tensor]) -> list[list[Tensor]]:
         """Made-up data, so that whether a path is trusted does not depend on which runs came first."""
         models = [self._model(key) for key in range(min(TRIAL_NETWORKS, len(example[0])))]
-        rows = example[-1].shape[1] // (self.flat.features + (function == self.flat.step))
+        rows = example[-1].shape[1] // (self.flat.features + (function == self.one_step))
         scalars = self.trial_scalars()
-        return [screening.examples_for(self.flat, models, scalars, rows, step)[function] for step in range(TRIALS)]
+        return [screening.examples_for(self.one_step, models, scalars, rows, step)[function] for step in range(TRIALS)]
 
     def trial_scalars(self) -> Tensor:
         usual = {"weight_decay": 1e-3, "train_rows": 1000.0}

@@ -18,6 +18,7 @@ from uqjobs.stacking.noise import SUPPORTED, Phase, step_keys
 from uqjobs.stacking.programs import BlockPlan, Stacked
 from uqjobs.stacking.tracing import Program
 from uqjobs.training.flat_model import FlatModel
+from uqjobs.training.step import Step
 from uqjobs.training.weights import tensors_of
 
 ROWS = 37  # unlikely to be the size of anything else
@@ -27,9 +28,9 @@ Examples = dict[Program, list[Tensor]]  # the arguments of each function for two
 
 
 def examples_for(
-    flat: FlatModel, models: Sequence[nn.Module], scalars: Tensor, count: int = ROWS, step: int = 0
+    one_step: Step, models: Sequence[nn.Module], scalars: Tensor, count: int = ROWS, step: int = 0
 ) -> Examples:
-    generator = torch.Generator().manual_seed(step)
+    flat, generator = one_step.flat, torch.Generator().manual_seed(step)
     weights = torch.stack([flat.slots.join(tensors_of(model)).detach() for model in models]).cpu()
     parameters, buffers = weights.split([flat.trained.size, flat.fixed.size], 1)
     rows = torch.randn(len(models), count, flat.features + 1, generator=generator)
@@ -38,7 +39,7 @@ def examples_for(
     moments = torch.zeros_like(parameters), torch.ones_like(parameters)
     common = parameters, buffers, scalars.expand(len(models), -1)
     arguments: dict[Program, list[Tensor]] = {
-        flat.step: [parameters, *moments, *common[1:], clock, keys, rows.flatten(1)],
+        one_step: [parameters, *moments, *common[1:], clock, keys, rows.flatten(1)],
         flat.predict: [*common, keys, rows[..., :-1].flatten(1)],
     }
     return {function: [t.to(scalars.device).contiguous() for t in tensors] for function, tensors in arguments.items()}
