@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from uqjobs.analysis.escaping import csv
 from uqjobs.analysis.selection import choose
+from uqjobs.analysis.text.escaping import csv
 from uqjobs.data.encoding import encode
 from uqjobs.data.settings import Reading
 from uqjobs.data.stored import load_problem

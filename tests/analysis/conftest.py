@@ -82,7 +82,7 @@ def results(tmp_path_factory):
     base, numbers = tmp_path_factory.mktemp("results"), count()
 
     def make(outcome=lambda run, noise: 3 + 0.1 * noise, *, folder=None, points=False, **sweep):
-        sweep = {"name": "study", "data": {"kind": "cubic", "n_train": 40, "n_test": 30}} | sweep
+        sweep = {"name": "planned", "data": {"kind": "cubic", "n_train": 40, "n_test": 30}} | sweep
         return write_results(folder or base / str(next(numbers)), sweep, outcome, points=points)
 
     return make

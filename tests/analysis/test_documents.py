@@ -13,8 +13,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import uqjobs
-from uqjobs.analysis import escaping
 from uqjobs.analysis.terminal import print_report
+from uqjobs.analysis.text import escaping
 
 pytestmark = pytest.mark.xdist_group("hostile report")
 

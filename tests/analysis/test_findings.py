@@ -72,10 +72,10 @@ def test_the_leaders_are_the_best_and_those_not_told_from_it(results):
         gap = {"dropout": 0, "ensemble": 0.01, "bayesian": 1}[run.setting.label]
         return {"nll": 3 + gap + 0.1 * noise, "auroc_ood": 0.5 + gap / 3 + 0.01 * noise}
 
-    (contest,) = analyse(results(outcome, seeds=10, methods=TWO | {"bayesian": {}})).contests
-    assert set(contest.leaders(METRICS["nll_in"])) == {"dropout", "ensemble"}
-    assert contest.leaders(METRICS["auroc_ood"]) == ["bayesian"]
-    pairs = contest.comparisons["nll_in"].sort_values("p")
+    (comparison,) = analyse(results(outcome, seeds=10, methods=TWO | {"bayesian": {}})).by_dataset
+    assert set(comparison.best_and_tied(METRICS["nll_in"])) == {"dropout", "ensemble"}
+    assert comparison.best_and_tied(METRICS["auroc_ood"]) == ["bayesian"]
+    pairs = comparison.pairs["nll_in"].sort_values("p")
     assert pairs["p_holm"].iloc[0] == pytest.approx(3 * pairs["p"].iloc[0], abs=0)
 
 

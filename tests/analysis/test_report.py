@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import uqjobs
 from uqjobs.analysis import analyse
-from uqjobs.analysis.documents import render_documents
+from uqjobs.analysis.text.documents import render_documents
 from uqjobs.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

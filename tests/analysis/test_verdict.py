@@ -1,15 +1,15 @@
 import pytest
 
 from uqjobs.analysis import analyse
-from uqjobs.analysis.protocol import methods_paragraphs
-from uqjobs.analysis.verdict import dataset_verdict, overall_verdict
+from uqjobs.analysis.text.methods_section import methods_paragraphs
+from uqjobs.analysis.text.verdict import dataset_verdict, overall_verdict
 
 TWO = {"dropout": {}, "ensemble": {}}
 
 
 def verdict_on(folder):
     findings = analyse(folder)
-    verdicts = (overall_verdict(findings), dataset_verdict(findings, findings.contests[0]))
+    verdicts = (overall_verdict(findings), dataset_verdict(findings, findings.by_dataset[0]))
     return " ".join(sentence for verdict in verdicts for sentences in verdict for sentence in sentences)
 
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from uqjobs.analysis.wording import column_decimals, listing, number, plus_minus
+from uqjobs.analysis.text.wording import column_decimals, listing, number, plus_minus
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ class Metric:
 
     @property
     def centre(self) -> str:
-        """The summary's column that leads."""
+        """The summary's column by which methods are ranked."""
         return f"{self.name}_median" if self.heavy_tailed else self.name
 
     @property

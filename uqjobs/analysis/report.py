@@ -1,22 +1,24 @@
 """From results folders to a report."""
 
+import fcntl
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from uqjobs.analysis import escaping
-from uqjobs.analysis.documents import Image, render_documents
 from uqjobs.analysis.figures import plots
-from uqjobs.analysis.figures.canvas import encode
-from uqjobs.analysis.findings import Findings, analyse, findings_of
-from uqjobs.analysis.publishing import publish
-from uqjobs.analysis.study import Directories, study_of
+from uqjobs.analysis.figures.layout import encode
+from uqjobs.analysis.findings import Findings, analyse
+from uqjobs.analysis.planned_runs import Directories, planned_runs_of
+from uqjobs.analysis.text import escaping
+from uqjobs.analysis.text.documents import Image, render_documents
 from uqjobs.errors import InputError
+from uqjobs.files import atomically
 from uqjobs.folder import Folder, unique_name
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.replacing import runs_left_out
@@ -25,6 +27,8 @@ from uqjobs.sweep.runs import Sweep
 log = logging.getLogger("uqjobs")
 
 CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks")
+FILE_LIST = ".uqjobs-files"  # the names that reports have written here, one a line
+LOCK = ".uqjobs-lock"
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ def report(
     as in `{"train.lr": 0.01, "method": ["dropout", "ensemble"]}`. Band plots show `seed`, or else the median seed.
     """
     findings = analyse(directories, select=select, where=where)
-    folders = [Folder(root) for root in findings.study.folders]
+    folders = [Folder(root) for root in findings.planned.folders]
     target = folders[0].report if out is None else Path(out).resolve()
     if any(target.is_relative_to(table) for each in folders for table in (each.runs, each.predictions, each.curves)):
         raise InputError(f"A report in {target} would make the results there unreadable. Choose another folder.")
-    return _write(findings, target, seed)
+    return _write_report(findings, target, seed)
 
 
 def report_after(folder: Folder, sweep: Sweep) -> Report:
@@ -68,7 +72,7 @@ def report_after(folder: Folder, sweep: Sweep) -> Report:
     left_out = runs_left_out(sweep, current)
 
     def write(which: Sweep, target: Path) -> Report:
-        return _write(findings_of(study_of([folder.root.resolve()], [which])), target.resolve(), seed=None)
+        return _write_report(Findings(planned_runs_of([folder.root.resolve()], [which])), target.resolve(), seed=None)
 
     if not left_out:
         return write(current, folder.report)
@@ -79,7 +83,7 @@ def report_after(folder: Folder, sweep: Sweep) -> Report:
     return write(sweep, target)
 
 
-def _write(findings: Findings, target: Path, seed: int | None) -> Report:
+def _write_report(findings: Findings, target: Path, seed: int | None) -> Report:
     files: dict[str, bytes] = {}
     images = []
     for plot in plots(findings, seed=seed):
@@ -89,5 +93,40 @@ def _write(findings: Findings, target: Path, seed: int | None) -> Report:
     frames = {f"{name}.csv": getattr(findings, name) for name in CSV_TABLES}
     texts = {name: escaping.csv(frame) for name, frame in frames.items() if len(frame)}
     texts |= render_documents(findings, images)
-    publish(target, files | {name: text.encode() for name, text in texts.items()})
+    write_files(target, files | {name: text.encode() for name, text in texts.items()})
     return Report(target / "index.html", findings)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files` in order, and remove those that only an earlier report wrote. The user's own are left alone."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # The lock keeps two reports' files from mixing. Where the file system has none, each file is still whole.
+        with (folder / LOCK).open("a") as lock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            _replace_ours(folder, files)
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from error
+
+
+def _replace_ours(folder: Path, files: Mapping[str, bytes]) -> None:
+    present = {path.name for path in folder.iterdir()}
+    ours = set((folder / FILE_LIST).read_text().split()) & present if FILE_LIST in present else set()
+    if foreign := sorted(present.intersection(files) - ours):
+        raise InputError(
+            f"{folder / foreign[0]} was not written by a report, so it is left alone. "
+            "Move it, or write the report to another folder."
+        )
+    # Names are claimed first, so that the files of an interrupted report are still known as ours.
+    _write(folder / FILE_LIST, "\n".join(sorted(ours.union(files))).encode())
+    for name, content in files.items():
+        _write(folder / name, content)
+    for name in ours.difference(files):
+        (folder / name).unlink(missing_ok=True)
+    _write(folder / FILE_LIST, "\n".join(sorted(files)).encode())
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomically(path) as temporary:
+        temporary.write_bytes(content)

@@ -18,26 +18,26 @@ def choose(runs: pd.DataFrame, select: str = "val_nll", across_methods: bool = F
     """The rows of the setting with the lowest `select`, for each data set, split and method.
 
     With `across_methods`, one method and setting is chosen for each data set and split. Only the settings that lost
-    the smallest share of their seeds compete, and they are compared on the seeds that all of them finished, so losing
+    the smallest share of their seeds count, and they are compared on the seeds that all of them finished, so losing
     a bad seed is never an advantage. Where there is no validation score at all, every setting's rows are returned.
     """
     check_select(select)
-    contestants = ["dataset"] if across_methods else ["dataset", "method"]
+    scope = ["dataset"] if across_methods else ["dataset", "method"]
     table = runs[["dataset", "method", "split", "setting", "seed"]].reset_index(drop=True)
     score = runs[select].to_numpy(float)
     table["score"] = np.where(np.isfinite(score) & (runs["status"] == "ok"), score, np.nan)
-    table["contest"] = table.groupby([*contestants, "split"]).ngroup()
-    table["candidate"] = table.groupby(["contest", "method", "setting"]).ngroup()
+    table["choice"] = table.groupby([*scope, "split"]).ngroup()
+    table["candidate"] = table.groupby(["choice", "method", "setting"]).ngroup()
 
     # A run that is missing may have no row, so a method's seeds are those that any of its settings has.
-    seeds = table.groupby(["contest", "method"])["seed"].transform("nunique")
+    seeds = table.groupby(["choice", "method"])["seed"].transform("nunique")
     table["finished"] = table.groupby("candidate")["score"].transform("count") / seeds
-    finalists = table[table["finished"] == table.groupby("contest")["finished"].transform("max")]
+    eligible = table[table["finished"] == table.groupby("choice")["finished"].transform("max")]
 
-    rivals = finalists.groupby("contest")["candidate"].transform("nunique")
-    shared = finalists.groupby(["contest", "seed"])["score"].transform("count") == rivals
-    means = finalists.assign(fair=finalists["score"].where(shared)).groupby(["contest", "candidate"])[["fair", "score"]]
-    winners = means.mean().reset_index().sort_values(["fair", "score", "candidate"]).drop_duplicates("contest")
+    candidates = eligible.groupby("choice")["candidate"].transform("nunique")
+    shared = eligible.groupby(["choice", "seed"])["score"].transform("count") == candidates
+    means = eligible.assign(fair=eligible["score"].where(shared)).groupby(["choice", "candidate"])[["fair", "score"]]
+    best = means.mean().reset_index().sort_values(["fair", "score", "candidate"]).drop_duplicates("choice")
 
-    unscored = table.groupby(contestants)["score"].transform("count") == 0
-    return runs[(table["candidate"].isin(winners["candidate"]) | unscored).to_numpy()]
+    unscored = table.groupby(scope)["score"].transform("count") == 0
+    return runs[(table["candidate"].isin(best["candidate"]) | unscored).to_numpy()]

@@ -92,19 +92,19 @@ def holm(p_values: Values) -> Values:
     return np.minimum(adjusted, 1)
 
 
-def rank_interval(ranks: Values, rivals: int) -> Estimate:
+def rank_interval(ranks: Values, methods: int) -> Estimate:
     """A mean rank over data sets, with Wilson's interval on the range of ranks, narrowed as far as they agree.
 
     A few data sets often agree by chance, which would give a t interval no width at all. So the spread counts one
     more data set, on which the order is random.
     """
-    shares = (ranks - 1) / (rivals - 1)
-    share, random_spread = shares.mean(), (rivals + 1) / (3 * (rivals - 1))
+    shares = (ranks - 1) / (methods - 1)
+    share, random_spread = shares.mean(), (methods + 1) / (3 * (methods - 1))
     spread = shares.var() / (share * (1 - share)) if 0 < share < 1 else random_spread
     count = (len(ranks) + 1) * len(ranks) / (len(ranks) * spread + random_spread)
     t = special.stdtrit(len(ranks), 1 - LEVEL / 2)
     margin = t * np.sqrt(count * share * (1 - share) + t**2 / 4)
-    low, high = (1 + (rivals - 1) * (count * share + t**2 / 2 + side * margin) / (count + t**2) for side in (-1, 1))
+    low, high = (1 + (methods - 1) * (count * share + t**2 / 2 + side * margin) / (count + t**2) for side in (-1, 1))
     mean = float(ranks.mean())
     return Estimate(mean, min(low, mean), max(high, mean))
 

@@ -5,19 +5,18 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from uqjobs.analysis.escaping import printable
 from uqjobs.analysis.report import Report
-from uqjobs.analysis.tables.overview import published_table, rank_table
-from uqjobs.analysis.tables.scores import main_table
+from uqjobs.analysis.tables.contents import main_table, published_table, rank_table
 from uqjobs.analysis.tables.table import Table
-from uqjobs.analysis.verdict import Verdict, dataset_verdict, overall_verdict
+from uqjobs.analysis.text.escaping import printable
+from uqjobs.analysis.text.verdict import Verdict, dataset_verdict, overall_verdict
 
 
 def print_report(report: Report) -> None:
     console, findings = Console(), report.findings
-    for contest in findings.contests:
-        _print_table(console, main_table(contest, brief=True))
-        _print_verdict(console, dataset_verdict(findings, contest))
+    for comparison in findings.by_dataset:
+        _print_table(console, main_table(comparison, brief=True))
+        _print_verdict(console, dataset_verdict(findings, comparison))
     for table in filter(None, [rank_table(findings), published_table(findings, "nll")]):
         _print_table(console, table)
     _print_verdict(console, overall_verdict(findings))

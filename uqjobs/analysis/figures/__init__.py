@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from uqjobs.analysis.figures import bands, predictions, scores, tuning
-from uqjobs.analysis.figures.canvas import Plot
-from uqjobs.analysis.figures.cast import MOST_ENTRIES, Cast
+from uqjobs.analysis.figures import predictions, scores, tuning
+from uqjobs.analysis.figures.layout import Plot
+from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns
 from uqjobs.analysis.findings import Findings
 from uqjobs.errors import InputError, suggest
 
@@ -16,21 +16,21 @@ def plots(findings: Findings, *, seed: int | None = None) -> Iterator[Plot]:
     seeds = findings.runs["seed"].unique()
     if seed is not None and seed not in seeds:
         raise InputError(f"No run has seed {seed}. {suggest(seed, seeds)}")
-    casts = [cast for contest in findings.contests if (cast := Cast(findings, contest, seed)).entries]
-    crowded = any(len(cast.contest.entries) > MOST_ENTRIES for cast in casts)
-    for plot in _plots(findings, casts):
-        note = f" At most the table's first {MOST_ENTRIES} rows are drawn." if crowded else ""
+    datasets = [plotted for each in findings.by_dataset if (plotted := PlottedRuns(findings, each, seed)).results]
+    crowded = any(len(plotted.comparison.results) > MOST_METHODS for plotted in datasets)
+    for plot in _plots(findings, datasets):
+        note = f" At most the table's first {MOST_METHODS} rows are drawn." if crowded else ""
         yield plot._replace(caption=plot.caption + note)
 
 
-def _plots(findings: Findings, casts: list[Cast]) -> Iterator[Plot]:
+def _plots(findings: Findings, datasets: list[PlottedRuns]) -> Iterator[Plot]:
     yield from scores.rank_plots(findings)
-    yield from bands.band_plots([cast for cast in casts if cast.example])
-    yield from scores.score_plots(casts)
-    yield from scores.difference_plots(casts)
-    yield from predictions.calibration_plots(casts)
-    yield from predictions.observed_plots(casts)
-    yield from predictions.retention_plots(casts)
-    yield from scores.uncertainty_plots([cast for cast in casts if not cast.example])
-    yield from tuning.hyperparameter_plots(casts)
-    yield from tuning.curve_plots(casts)
+    yield from predictions.band_plots([plotted for plotted in datasets if plotted.example])
+    yield from scores.score_plots(datasets)
+    yield from scores.difference_plots(datasets)
+    yield from predictions.calibration_plots(datasets)
+    yield from predictions.observed_plots(datasets)
+    yield from predictions.retention_plots(datasets)
+    yield from scores.uncertainty_plots([plotted for plotted in datasets if not plotted.example])
+    yield from tuning.hyperparameter_plots(datasets)
+    yield from tuning.curve_plots(datasets)

@@ -9,33 +9,34 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.escaping import figure_text
-from uqjobs.analysis.figures.canvas import Panel, Plot, lay_out
-from uqjobs.analysis.figures.cast import SAMPLE_NOTE, Cast, key, method_look
+from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
+from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned, tick_text
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.statistics import mean_interval
-from uqjobs.analysis.wording import capitalised, is_number, value_text
+from uqjobs.analysis.text.escaping import figure_text
+from uqjobs.analysis.text.wording import capitalised, is_number, value_text
 
 MOST_GRID_VALUES = 8  # a numeric axis with more is drawn as a random search
 MOST_DOTS = 500
 BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
 
 
-def hyperparameter_plots(casts: Sequence[Cast]) -> Iterator[Plot]:
+def hyperparameter_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
     panels = []
-    for cast in casts:
-        select = cast.findings.select
-        metric = METRICS[select if cast.contest.runs[select].notna().any() else "nll"]
-        settings = _score_settings(cast, metric)
+    for plotted in datasets:
+        select = plotted.findings.select
+        metric = METRICS[select if plotted.comparison.runs[select].notna().any() else "nll"]
+        settings = _score_settings(plotted, metric)
         for axis in dict.fromkeys(axis for axes in settings["axes"] for axis in axes):
             having = settings[[axis in axes for axes in settings["axes"]]]
             having = having.assign(value=pd.Series([axes[axis] for axes in having["axes"]], having.index, object))
             if having["value"].map(value_text).nunique() < 2:
                 continue
-            legend = {method: key(**method_look(cast.findings, method)) for method in having["method"].unique()}
+            legend = {each: legend_line(**method_style(plotted.findings, each)) for each in having["method"].unique()}
             label = capitalised(metric.title) if metric.name == select else f"Test {metric.title}"
-            panels.append(Panel(cast.dataset, axis, partial(_draw_axis, cast, having), axis, label, legend=legend))
+            draw = partial(_draw_axis, plotted, having)
+            panels.append(Panel(plotted.dataset, axis, draw, axis, label, legend=legend))
     caption = (
         "On a grid, each point is the best setting with that value, with its 95% interval. In a random search, each "
         f"point is a setting (up to {MOST_DOTS} of a method), and the line and band are the median and quartiles of "
@@ -44,33 +45,33 @@ def hyperparameter_plots(casts: Sequence[Cast]) -> Iterator[Plot]:
     yield from lay_out("hyperparameters", "Hyperparameters", caption, panels)
 
 
-def curve_plots(casts: Sequence[Cast]) -> Iterator[Plot]:
+def curve_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
     panels = []
-    for cast in casts:
-        curves = cast.curves(pd.concat(cast.sampled.values()))
+    for plotted in datasets:
+        curves = plotted.curves(pd.concat(plotted.sampled.values()))
         for column, label in (("train_nll", "Training NLL"), ("val_nll", "Validation NLL")):
             if curves[column].notna().any():
-                draw = partial(_draw_curves, cast, column)
-                panels.append(Panel(cast.dataset, label, draw, "Epoch", label, legend=cast.legend))
+                draw = partial(_draw_curves, plotted, column)
+                panels.append(Panel(plotted.dataset, label, draw, "Epoch", label, legend=plotted.legend))
     caption = f"The median and quartiles at the setting chosen most often, among {SAMPLE_NOTE}."
     yield from lay_out("learning", "Learning curves", caption, panels)
 
 
-def _score_settings(cast: Cast, metric: Metric) -> pd.DataFrame:
+def _score_settings(plotted: PlottedRuns, metric: Metric) -> pd.DataFrame:
     """A row for each searched setting that has a finite score."""
-    contest, shown = cast.contest, {entry.method for entry in cast.entries}
-    runs = contest.runs[contest.runs["method"].isin(shown)]
+    comparison, shown = plotted.comparison, {result.method for result in plotted.results}
+    runs = comparison.runs[comparison.runs["method"].isin(shown)]
     keys = [runs["method"], runs["setting"]]
     lost = (runs["status"] != "ok").groupby(keys, sort=False).mean().rename("lost")
-    replicates = runs[metric.name].groupby([*keys, runs[contest.unit]]).mean().unstack().reindex(lost.index)
-    score, low, high = mean_interval(replicates.to_numpy(float), contest.overlap)
-    grids = cast.findings.study.settings
-    axes = [grids[contest.dataset, method][digest].axes for method, digest in lost.index]
+    replicates = runs[metric.name].groupby([*keys, runs[comparison.unit]]).mean().unstack().reindex(lost.index)
+    score, low, high = mean_interval(replicates.to_numpy(float), comparison.overlap)
+    grids = plotted.findings.planned.settings
+    axes = [grids[comparison.dataset, method][digest].axes for method, digest in lost.index]
     settings = lost.reset_index().assign(axes=axes, score=drawable(score), low=drawable(low), high=drawable(high))
     return settings[np.isfinite(score)]
 
 
-def _draw_axis(cast: Cast, settings: pd.DataFrame, axes: Axes) -> None:
+def _draw_axis(plotted: PlottedRuns, settings: pd.DataFrame, axes: Axes) -> None:
     numeric = all(map(is_number, settings["value"]))
     codes, names = pd.factorize(settings["value"].map(value_text))
     settings = settings.assign(x=settings["value"].astype(float) if numeric else codes)
@@ -79,26 +80,26 @@ def _draw_axis(cast: Cast, settings: pd.DataFrame, axes: Axes) -> None:
     methods = settings.groupby("method", sort=False)
     for place, (method, rows) in enumerate(methods):
         rows = rows.sort_values("x")
-        look = method_look(cast.findings, method)
+        style = method_style(plotted.findings, method)
         # Where several axes change with every setting, a line through them would credit one with it all.
         confounded = rows["x"].is_unique and len(rows) > 2 and len(rows["axes"].iloc[0]) > 1
         if numeric and (confounded or rows["x"].nunique() > MOST_GRID_VALUES):
-            _draw_trend(rows, look["color"], axes)
-            look |= {"linestyle": "", "markersize": 2.5, "alpha": 0.6, "mew": 0.5}
+            _draw_trend(rows, style["color"], axes)
+            style |= {"linestyle": "", "markersize": 2.5, "alpha": 0.6, "mew": 0.5}
         else:
             rows = rows.sort_values(["x", "lost", "score"]).drop_duplicates("x")
             margins += list((rows["high"] - rows["score"]).dropna())
             if numeric:
-                axes.fill_between(rows["x"], rows["low"], rows["high"], color=look["color"], **BAND)
+                axes.fill_between(rows["x"], rows["low"], rows["high"], color=style["color"], **BAND)
             else:
                 rows = rows.assign(x=rows["x"] + 0.4 * ((place + 0.5) / len(methods) - 0.5))
-                axes.vlines(rows["x"], rows["low"], rows["high"], color=look["color"])
-                look |= {"linestyle": ""}
+                axes.vlines(rows["x"], rows["low"], rows["high"], color=style["color"])
+                style |= {"linestyle": ""}
         rows = thinned(rows, MOST_DOTS)
-        axes.plot(rows["x"], rows["score"], **look)
+        axes.plot(rows["x"], rows["score"], **style)
         incomplete = rows[rows["lost"] > 0]
-        look |= {"linestyle": "", "markerfacecolor": "white", "alpha": 1}
-        axes.plot(incomplete["x"], incomplete["score"], **look)
+        style |= {"linestyle": "", "markerfacecolor": "white", "alpha": 1}
+        axes.plot(incomplete["x"], incomplete["score"], **style)
         drawn += list(rows["score"])
     _keep_near(axes, drawn, 1.3 * np.median(margins or [0]))
     fit_scale(axes, "y", drawn)
@@ -134,20 +135,20 @@ def _keep_near(axes: Axes, scores: list[float], room: float = 0) -> None:
         axes.set_ylim(max(low, min(scores) - margin), min(high, max(scores) + margin))
 
 
-def _draw_curves(cast: Cast, column: str, axes: Axes) -> None:
+def _draw_curves(plotted: PlottedRuns, column: str, axes: Axes) -> None:
     drawn: list[float] = []
-    for place, entry in enumerate(cast.entries):
-        runs = cast.sampled[entry]
-        curves = cast.curves(runs[runs["setting"] == runs["setting"].mode().iloc[0]]).dropna(subset=column)
+    for place, result in enumerate(plotted.results):
+        runs = plotted.sampled[result]
+        curves = plotted.curves(runs[runs["setting"] == runs["setting"].mode().iloc[0]]).dropna(subset=column)
         if curves.empty:
             continue
         by_epoch = curves.assign(nll=drawable(curves[column])).groupby("epoch")["nll"]
         # Late epochs that few runs reached would show only those that did not stop early.
         reached = curves.groupby("run_id")["epoch"].max().median()
         low, median, high = (by_epoch.quantile(share).loc[:reached] for share in (0.25, 0.5, 0.75))
-        look = cast.look(entry)
-        axes.fill_between(median.index, low, high, color=look["color"], **BAND)
-        axes.plot(median.index, median, markevery=(place % 4 % len(median), 4), **look)
+        style = plotted.style(result)
+        axes.fill_between(median.index, low, high, color=style["color"], **BAND)
+        axes.plot(median.index, median, markevery=(place % 4 % len(median), 4), **style)
         drawn += list(median)
     if drawn:
         _keep_near(axes, drawn)

@@ -15,8 +15,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from uqjobs.analysis.escaping import figure_text, file_stem
 from uqjobs.analysis.figures.scales import use_plain_ticks
+from uqjobs.analysis.text.escaping import figure_text, file_stem
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
 MOST_PANELS = 12

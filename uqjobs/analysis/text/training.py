@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from uqjobs.analysis.study import Study
-from uqjobs.analysis.wording import is_number, listing, value_text
+from uqjobs.analysis.planned_runs import PlannedRuns
+from uqjobs.analysis.text.wording import is_number, listing, value_text
 from uqjobs.methods.catalog import CATALOG
 from uqjobs.settings import Settings
 from uqjobs.sweep.runs import Setting
@@ -40,21 +40,21 @@ MEANINGS = {
 }
 
 
-def describe_training(study: Study) -> str:
+def describe_training(planned: PlannedRuns) -> str:
     """What most methods share is said once; each method's sentence has its own settings and its exceptions."""
     grids: dict[str, list[Setting]] = {}
-    for (_, label), grid in study.settings.items():
+    for (_, label), grid in planned.settings.items():
         grids.setdefault(label, []).extend(grid.values())
-    recipes = {label: _values(settings, map(_recipe, settings)) for label, settings in grids.items()}
-    keys = dict.fromkeys(key for recipe in recipes.values() for key in recipe)
-    shared = {key: Counter(recipe.get(key) for recipe in recipes.values()).most_common(1)[0][0] for key in keys}
+    training = {label: _values(settings, map(_training_values, settings)) for label, settings in grids.items()}
+    keys = dict.fromkeys(key for values in training.values() for key in values)
+    shared = {key: Counter(values.get(key) for values in training.values()).most_common(1)[0][0] for key in keys}
     sentences = [f"Networks were trained by Adam, with {listing(_phrases(shared), limit=99)}."]
     for label, settings in grids.items():
         own = _values(settings, map(_method_values, settings))
         names = dict.fromkeys(_title(each.method.method) for each in settings)
         sentence = f"{label} is {listing(names, 'or')}"
         sentence += f" ({'; '.join(f'{key} = {value}' for key, value in own.items())})" if own else ""
-        exceptions = {key: recipes[label].get(key) for key in keys if recipes[label].get(key) != shared[key]}
+        exceptions = {key: training[label].get(key) for key in keys if training[label].get(key) != shared[key]}
         changes = _phrases(exceptions) + [f"no {key}" for key in SWITCHED_OFF if exceptions.get(key, "") is None]
         sentences.append(sentence + (f", with {listing(changes, limit=99)}." if changes else "."))
     methods = [setting.method for settings in grids.values() for setting in settings]
@@ -65,7 +65,7 @@ def describe_training(study: Study) -> str:
     return " ".join(sentences)
 
 
-def _recipe(setting: Setting) -> dict[str, Any]:
+def _training_values(setting: Setting) -> dict[str, Any]:
     """The network's and the training's settings, as they took effect."""
     values = _fields(setting.model) | _fields(setting.train)
     del values["epochs" if setting.train.steps else "steps"]

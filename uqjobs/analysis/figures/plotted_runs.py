@@ -9,15 +9,14 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 
-from uqjobs.analysis.contest import Contest
-from uqjobs.analysis.entry import Entry
+from uqjobs.analysis.comparison import Comparison, MethodResult
 from uqjobs.analysis.findings import Findings
 from uqjobs.data.stored import PlotPoints, load_plot_points
 from uqjobs.folder import Folder
 from uqjobs.store.results import load_curves, load_predictions
 
-MOST_ENTRIES = 12
-MOST_RUNS = 20  # of each entry, whose predictions are read
+MOST_METHODS = 12
+MOST_RUNS = 20  # of each method, whose predictions are read
 MOST_POINTS = 50_000  # over those runs, unless the first alone has more
 
 # Okabe and Ito's colours, without the yellow, then Paul Tol's muted ones. So many need the markers too.
@@ -30,72 +29,71 @@ DASHES = ("-", "--", ":", "-.")
 SAMPLE_NOTE = f"up to {MOST_RUNS} runs of each method, lowest seeds first"
 
 
-def method_look(findings: Findings, method: str) -> dict[str, Any]:
-    index = findings.study.methods.index(method)
+def method_style(findings: Findings, method: str) -> dict[str, Any]:
+    index = findings.planned.methods.index(method)
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def key(**look: Any) -> Artist:
-    """A legend's sample of a line."""
-    return Line2D([], [], **look)
+def legend_line(**style: Any) -> Artist:
+    return Line2D([], [], **style)
 
 
-class Cast:
-    """The entries at the top of the table, with a bounded sample of their predictions and learning curves."""
+class PlottedRuns:
+    """The methods at the top of the table, with a bounded sample of their predictions and learning curves."""
 
-    def __init__(self, findings: Findings, contest: Contest, seed: int | None) -> None:
-        self.findings, self.contest, self.seed = findings, contest, seed
-        self.dataset = contest.dataset
-        top = [entry for entry in contest.entries if entry.counts["n"]][:MOST_ENTRIES]
-        self.entries = sorted(top, key=contest.in_sweep_order.index)
+    def __init__(self, findings: Findings, comparison: Comparison, seed: int | None) -> None:
+        self.findings, self.comparison, self.seed = findings, comparison, seed
+        self.dataset = comparison.dataset
+        top = [result for result in comparison.results if result.counts["n"]][:MOST_METHODS]
+        self.results = sorted(top, key=comparison.in_sweep_order.index)
 
-    def look(self, entry: Entry) -> dict[str, Any]:
+    def style(self, result: MethodResult) -> dict[str, Any]:
         """The settings of one method share its colour, and differ in their dashes and markers."""
-        look = method_look(self.findings, entry.method)
-        place = [each for each in self.entries if each.method == entry.method].index(entry)
-        marker = MARKERS[(MARKERS.index(look["marker"]) + place) % len(MARKERS)]
-        return look | {"marker": marker, "linestyle": DASHES[place % len(DASHES)]}
+        style = method_style(self.findings, result.method)
+        place = [each for each in self.results if each.method == result.method].index(result)
+        marker = MARKERS[(MARKERS.index(style["marker"]) + place) % len(MARKERS)]
+        return style | {"marker": marker, "linestyle": DASHES[place % len(DASHES)]}
 
     @property
     def legend(self) -> dict[str, Artist]:
-        return {entry.name: key(**self.look(entry)) for entry in self.entries}
+        return {result.name: legend_line(**self.style(result)) for result in self.results}
 
     @cached_property
-    def featured(self) -> dict[Entry, pd.DataFrame]:
-        """Each entry's run of median NLL, among those of the chosen seed if there is one. It may have none."""
-        featured = {}
-        for entry in self.entries:
-            runs = entry.finished if self.seed is None else entry.finished[entry.finished["seed"] == self.seed]
-            featured[entry] = runs.sort_values("nll", kind="stable").iloc[len(runs) // 2 :].head(1)
-        return featured
+    def one_run(self) -> dict[MethodResult, pd.DataFrame]:
+        """Each method's run of median NLL, among those of the chosen seed if there is one. It may have none."""
+        one_run = {}
+        for result in self.results:
+            runs = result.finished if self.seed is None else result.finished[result.finished["seed"] == self.seed]
+            one_run[result] = runs.sort_values("nll", kind="stable").iloc[len(runs) // 2 :].head(1)
+        return one_run
 
-    def featured_title(self, entry: Entry) -> str:
-        run = self.featured[entry]
+    def one_run_title(self, result: MethodResult) -> str:
+        run = self.one_run[result]
         if run.empty:
             return f"no result for seed {self.seed}"
         seed, split = run["seed"].iloc[0], run["split"].iloc[0]
-        median = "median " if self.seed is None and entry.counts["n"] > 1 else ""
-        if self.contest.unit == "split":
+        median = "median " if self.seed is None and result.counts["n"] > 1 else ""
+        if self.comparison.unit == "split":
             return f"{median}run: split {split}, seed {seed}"
         return f"median seed ({seed})" if median else f"seed {seed}"
 
     @cached_property
-    def sampled(self) -> dict[Entry, pd.DataFrame]:
-        count = max(1, min(MOST_RUNS, MOST_POINTS // self.contest.data.sizes[0].test))
-        return {entry: entry.finished.nsmallest(count, ["seed", "split"]) for entry in self.entries}
+    def sampled(self) -> dict[MethodResult, pd.DataFrame]:
+        count = max(1, min(MOST_RUNS, MOST_POINTS // self.comparison.data.sizes[0].test))
+        return {result: result.finished.nsmallest(count, ["seed", "split"]) for result in self.results}
 
     @cached_property
     def example(self) -> PlotPoints | None:
         """The points of the first run, if the data has one input."""
-        return self.plot_points(self.sampled[self.entries[0]])
+        return self.plot_points(self.sampled[self.results[0]])
 
     def plot_points(self, runs: pd.DataFrame) -> PlotPoints | None:
         folder, split, seed = (runs[column].iloc[0] for column in ("folder", "split", "seed"))
-        return load_plot_points(Folder(Path(folder)).data, self.contest.data, int(split), int(seed))
+        return load_plot_points(Folder(Path(folder)).data, self.comparison.data, int(split), int(seed))
 
     @cached_property
     def _predictions(self) -> pd.DataFrame:
-        points = _read(load_predictions, [*self.sampled.values(), *self.featured.values()])
+        points = _read(load_predictions, [*self.sampled.values(), *self.one_run.values()])
         return points.assign(std=(points["aleatoric_var"] + points["epistemic_var"]) ** 0.5)
 
     @cached_property
@@ -103,7 +101,7 @@ class Cast:
         return _read(load_curves, list(self.sampled.values()))
 
     def predictions(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """Of sampled or featured runs, with the total `std`."""
+        """Of runs in `sampled` or `one_run`, with the total `std`."""
         return self._predictions[self._predictions["run_id"].isin(runs["run_id"])]
 
     def curves(self, runs: pd.DataFrame) -> pd.DataFrame:

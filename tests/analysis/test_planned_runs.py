@@ -1,6 +1,6 @@
 import pytest
 
-from uqjobs.analysis.study import load_study
+from uqjobs.analysis.planned_runs import load_planned_runs
 from uqjobs.errors import InputError
 
 
@@ -25,7 +25,7 @@ def grid(results, table):
     ],
 )
 def test_filters(grid, where, dropout, ensemble):
-    methods = load_study(grid, where).runs["method"]
+    methods = load_planned_runs(grid, where).runs["method"]
     assert ((methods == "dropout").sum(), (methods == "ensemble").sum()) == (dropout, ensemble)
 
 
@@ -41,15 +41,15 @@ def test_filters(grid, where, dropout, ensemble):
 )
 def test_a_filter_that_cannot_be_met_is_named(grid, where, message):
     with pytest.raises(InputError, match=message):
-        load_study(grid, where)
+        load_planned_runs(grid, where)
 
 
 def test_folders_pair_their_methods_and_count_shared_runs_once(results, table):
     first = results(lambda run, noise: "missing" if run.seed else 1, seeds=2, data=table, methods={"dropout": {}})
     methods = {"dropout": {}, "ensemble": {"calibrate": "rescale"}}
-    study = load_study([first, results(lambda run, noise: 2, seeds=3, data=table, methods=methods), first])
-    assert list(study.settings) == [("plant", "dropout"), ("plant", "ensemble")]
-    assert study.runs.query("method == 'dropout'")["nll"].value_counts().to_dict() == {1: 5, 2: 10}
+    planned = load_planned_runs([first, results(lambda run, noise: 2, seeds=3, data=table, methods=methods), first])
+    assert list(planned.settings) == [("plant", "dropout"), ("plant", "ensemble")]
+    assert planned.runs.query("method == 'dropout'")["nll"].value_counts().to_dict() == {1: 5, 2: 10}
 
 
 def test_a_name_with_two_meanings_gains_its_folder(results, tmp_path):
@@ -59,10 +59,10 @@ def test_a_name_with_two_meanings_gains_its_folder(results, tmp_path):
         )
 
     old, new, noisy = folder("old", 0.1, 3), folder("new", 0.2, 3), folder("noisy", 0.1, 9)
-    assert list(load_study([old, new]).settings) == [("cubic", "dropout (old)"), ("cubic", "dropout (new)")]
-    assert list(load_study([old, noisy]).settings) == [("cubic (old)", "dropout"), ("cubic (noisy)", "dropout")]
+    assert list(load_planned_runs([old, new]).settings) == [("cubic", "dropout (old)"), ("cubic", "dropout (new)")]
+    assert list(load_planned_runs([old, noisy]).settings) == [("cubic (old)", "dropout"), ("cubic (noisy)", "dropout")]
 
 
 def test_two_labels_of_one_setting_both_have_its_runs(results):
-    runs = load_study(results(seeds=2, methods={"dropout": {}, "twin": {"method": "dropout"}})).runs
+    runs = load_planned_runs(results(seeds=2, methods={"dropout": {}, "twin": {"method": "dropout"}})).runs
     assert runs.groupby("method")["nll"].count().to_dict() == {"dropout": 2, "twin": 2}

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uqjobs.analysis import escaping
 from uqjobs.analysis.findings import Findings
-from uqjobs.analysis.protocol import methods_paragraphs
-from uqjobs.analysis.tables import overview, scores
-from uqjobs.analysis.verdict import dataset_verdict, overall_verdict
+from uqjobs.analysis.tables import contents
+from uqjobs.analysis.text import escaping
+from uqjobs.analysis.text.methods_section import methods_paragraphs
+from uqjobs.analysis.text.verdict import dataset_verdict, overall_verdict
 
 
 class Image(NamedTuple):
@@ -25,23 +25,23 @@ class Image(NamedTuple):
 def render_documents(findings: Findings, images: Sequence[Image]) -> dict[str, str]:
     """File name -> text. The page comes last, so that it appears only once the files beside it are there."""
     content = {
-        "title": findings.study.title,
+        "title": findings.planned.title,
         "version": version("uqjobs"),
         "overall": overall_verdict(findings),
         "datasets": [
             {
-                "name": contest.dataset,
-                "verdict": dataset_verdict(findings, contest),
-                "main": scores.main_table(contest),
-                "evidence": _present(scores.interval_table(contest), scores.pair_table(contest)),
-                "details": _present(scores.choice_table(findings, contest), scores.other_metrics_table(contest)),
+                "name": each.dataset,
+                "verdict": dataset_verdict(findings, each),
+                "main": contents.main_table(each),
+                "evidence": _present(contents.interval_table(each), contents.pair_table(each)),
+                "details": _present(contents.choice_table(findings, each), contents.other_metrics_table(each)),
             }
-            for contest in findings.contests
+            for each in findings.by_dataset
         ],
         "overview": _present(
-            overview.rank_table(findings), *(overview.published_table(findings, metric) for metric in ("nll", "rmse"))
+            contents.rank_table(findings), *(contents.published_table(findings, metric) for metric in ("nll", "rmse"))
         ),
-        "losses": _present(overview.loss_table(findings), overview.failure_table(findings)),
+        "losses": _present(contents.loss_table(findings), contents.failure_table(findings)),
         "methods": methods_paragraphs(findings),
         "images": images,
     }

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqjobs.analysis.filters import filter_sweeps
-from uqjobs.analysis.wording import counted
+from uqjobs.analysis.text.wording import counted, value_text
 from uqjobs.data.problem import DataRef
 from uqjobs.data.settings import RowSettings
 from uqjobs.data.splits import holds_out_like_the_shift
-from uqjobs.errors import InputError
+from uqjobs.errors import InputError, suggest
 from uqjobs.folder import Folder
 from uqjobs.store.failures import failures_of
 from uqjobs.store.results import runs_of
@@ -31,7 +30,7 @@ RUN_KEY = ["dataset", "method", "setting", "split", "seed"]
 
 
 @dataclass(frozen=True)
-class Study:
+class PlannedRuns:
     """`runs` has the columns of `load_runs`, a `folder`, and for failed runs their `cause`, `message` and `log`."""
 
     title: str
@@ -45,21 +44,21 @@ class Study:
         return [setting for (name, _), grid in self.settings.items() if name == dataset for setting in grid.values()]
 
 
-def load_study(directories: Directories, where: Mapping[str, Any] | None = None) -> Study:
+def load_planned_runs(directories: Directories, where: Mapping[str, Any] | None = None) -> PlannedRuns:
     paths = [directories] if isinstance(directories, str | os.PathLike) else directories
     folders = list(dict.fromkeys(Path(path).resolve() for path in paths))
     if not folders:
         raise InputError("Give at least one results folder.")
-    return study_of(folders, [read_manifest(Folder(folder)) for folder in folders], where)
+    return planned_runs_of(folders, [read_manifest(Folder(folder)) for folder in folders], where)
 
 
-def study_of(folders: list[Path], stored: list[Sweep], where: Mapping[str, Any] | None = None) -> Study:
-    """The study of one sweep in each folder, which need not be the folder's current one."""
+def planned_runs_of(folders: list[Path], stored: list[Sweep], where: Mapping[str, Any] | None = None) -> PlannedRuns:
+    """The runs of one sweep in each folder, which need not be the folder's current one."""
     sweeps = _tell_apart(stored, folders)
     methods = list(dict.fromkeys(setting.label for sweep in sweeps for setting in sweep.settings))
 
     kept = filter_sweeps(sweeps, where or {})
-    frames = [_planned_runs(folder, *part) for folder, part in zip(folders, kept, strict=True) if part[0].settings]
+    frames = [_runs_in(folder, *part) for folder, part in zip(folders, kept, strict=True) if part[0].settings]
     runs = pd.concat(frames, ignore_index=True)
     if len(frames) > 1:  # a run that two folders share counts once, from the one that got further
         by_progress = runs.sort_values("status", key=lambda status: status.map(STATUSES.index), kind="stable")
@@ -70,7 +69,7 @@ def study_of(folders: list[Path], stored: list[Sweep], where: Mapping[str, Any] 
         for setting in sweep.settings:
             settings.setdefault((setting.dataset, setting.label), {})[setting.digest] = setting
     title = " + ".join(dict.fromkeys(sweep.name for sweep in sweeps))
-    return Study(title, folders, runs, settings, methods, where or {})
+    return PlannedRuns(title, folders, runs, settings, methods, where or {})
 
 
 def count_statuses(runs: pd.DataFrame) -> dict[str, int]:
@@ -127,7 +126,7 @@ def _clashes[Name](digests_by_folder: list[list[tuple[Name, str]]]) -> set[Name]
     return {name for name, by_folder in meanings.items() if len(set(map(frozenset, by_folder.values()))) > 1}
 
 
-def _planned_runs(folder: Path, sweep: Sweep, splits: Sequence[int]) -> pd.DataFrame:
+def _runs_in(folder: Path, sweep: Sweep, splits: Sequence[int]) -> pd.DataFrame:
     settings = pd.DataFrame(
         [(each.dataset, each.label, each.digest, split) for each in sweep.settings for split in splits
          if split < len(each.data.sizes)],
@@ -145,3 +144,67 @@ def _planned_runs(folder: Path, sweep: Sweep, splits: Sequence[int]) -> pd.DataF
         failures = failures_of(Folder(folder), sweep).set_index("run_id")
     runs = runs.assign(run_id=ids, **failures.reindex(ids).reset_index(drop=True))
     return runs.assign(status=np.where(absent, np.where(runs["cause"].isna(), "missing", "failed"), runs["status"]))
+
+
+def flat_settings(setting: Setting) -> dict[str, Any]:
+    """Every value of a setting under its column name, such as `train.lr` or `p`, whether searched or fixed."""
+    config = setting.config
+    nested = {f"{group}.{key}": value for group in ("data", "model", "train") for key, value in config[group].items()}
+    return {**config["method"], **nested, **setting.axes, "dataset": setting.dataset, "method": setting.label}
+
+
+def filter_sweeps(sweeps: Sequence[Sweep], where: Mapping[str, Any]) -> list[tuple[Sweep, Sequence[int]]]:
+    """What is left of each sweep, and of its splits. A method that does not have a hyperparameter is kept.
+
+    Results cannot be filtered on: leaving out runs by their score or status would bias all that follows.
+    """
+    splits = range(max(len(setting.data.sizes) for sweep in sweeps for setting in sweep.settings))
+    if not where:
+        return [(sweep, splits) for sweep in sweeps]
+    values = {setting: flat_settings(setting) for sweep in sweeps for setting in sweep.settings}
+    present: dict[str, list[Any]] = {"split": list(splits), "seed": [seed for sweep in sweeps for seed in sweep.seeds]}
+    for flat in values.values():
+        for key, value in flat.items():
+            present.setdefault(key, []).append(value)
+    wanted = {key: _wanted(key, given, present) for key, given in where.items()}
+
+    def passes(flat: Mapping[str, Any]) -> bool:
+        return all(key not in flat or _spelling(flat[key]) in allowed for key, allowed in wanted.items())
+
+    kept_splits = [split for split in splits if passes({"split": split})]
+    kept = []
+    for sweep in sweeps:
+        seeds = [seed for seed in sweep.seeds if passes({"seed": seed})]
+        settings = [each for each in sweep.settings if passes(values[each]) and kept_splits[0] < len(each.data.sizes)]
+        kept.append(replace(sweep, seeds=seeds, settings=settings if seeds else []))
+    if not any(sweep.settings for sweep in kept):
+        raise InputError(f"No run has all of {describe_filter(where)}.")
+    return [(sweep, kept_splits) for sweep in kept]
+
+
+def describe_filter(where: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in where.items())
+
+
+def _wanted(key: str, given: Any, present: Mapping[str, list[Any]]) -> set[str]:
+    if key not in present:
+        raise InputError(f"Cannot filter on '{key}': it is not a setting of these runs. {suggest(key, present)}")
+    known = {_spelling(value): value for value in present[key]}
+    # `[50]` is one value of `model.hidden`, but `[0, 1]` is a choice of two seeds.
+    several = isinstance(given, list | tuple | set | range) and _spelling(given) not in known and len(given) > 0
+    choices = given if several else [given]
+    for choice in choices:
+        if _spelling(choice) not in known:
+            listed = suggest(value_text(choice), map(value_text, known.values()))
+            raise InputError(f"No run has {key}={value_text(choice)}. {listed}")
+    return set(map(_spelling, choices))
+
+
+def _spelling(value: Any) -> str:
+    """One spelling for `1e-3`, `"0.001"` and `0.001`, and for a list and its text."""
+    if isinstance(value, list | tuple):
+        value = value_text(value)
+    try:
+        return str(value) if isinstance(value, bool) else value_text(float(value))
+    except (TypeError, ValueError):
+        return str(value).replace(", ", ",")

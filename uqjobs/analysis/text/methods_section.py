@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from uqjobs.analysis.contest import Contest
+from uqjobs.analysis.comparison import Comparison
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import METRICS
-from uqjobs.analysis.recipes import describe_training
-from uqjobs.analysis.study import describe_counts
-from uqjobs.analysis.wording import counted, listing, value_text
+from uqjobs.analysis.planned_runs import describe_counts
+from uqjobs.analysis.text.training import describe_training
+from uqjobs.analysis.text.wording import counted, listing, value_text
 from uqjobs.data.problem import FEW_ROWS, DataRef
 from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings, tells_noise
 from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
@@ -22,16 +22,16 @@ SHIFTS = {
 
 def methods_paragraphs(findings: Findings) -> list[str]:
     return [
-        " ".join(_data(findings, contest) for contest in findings.contests),
-        describe_training(findings.study),
+        " ".join(_data(findings, comparison) for comparison in findings.by_dataset),
+        describe_training(findings.planned),
         " ".join(filter(None, [_selection(findings), _inference(findings), _provenance(findings)])),
     ]
 
 
-def _data(findings: Findings, contest: Contest) -> str:
-    data, runs = contest.data.settings, contest.runs
+def _data(findings: Findings, comparison: Comparison) -> str:
+    data, runs = comparison.data.settings, comparison.runs
     splits = runs["split"].unique()
-    sizes = [contest.data.sizes[split] for split in splits]
+    sizes = [comparison.data.sizes[split] for split in splits]
     amounts = {
         "training": {size.train + size.calibration for size in sizes},
         "validation": {size.validation for size in sizes},
@@ -41,7 +41,7 @@ def _data(findings: Findings, contest: Contest) -> str:
     seeds = counted(runs["seed"].nunique(), "seed")
     if isinstance(data, CubicSettings):
         text = (
-            f"{contest.dataset}: y = x^{data.degree} plus Gaussian noise of variance {value_text(data.noise_var)} "
+            f"{comparison.dataset}: y = x^{data.degree} plus Gaussian noise of variance {value_text(data.noise_var)} "
             f"({'known' if data.known_noise else 'unknown'} to the models), with training x uniform on "
             f"{value_text(data.train_range)}, test x evenly spaced on {value_text(data.test_range)} and the inputs "
             f"{listing('x' if power == 1 else f'x^{power}' for power in data.powers)}. Each of {seeds} drew its own "
@@ -50,16 +50,16 @@ def _data(findings: Findings, contest: Contest) -> str:
         )
     else:
         assert isinstance(data, RowSettings)
-        kind = "standard" if contest.dataset in findings.published["dataset"].to_numpy() else "random"
+        kind = "standard" if comparison.dataset in findings.published["dataset"].to_numpy() else "random"
         text = (
-            f"{contest.dataset} ({_source(data)}; {counted(len(data.features or ()), 'feature')}): "
+            f"{comparison.dataset} ({_source(data)}; {counted(len(data.features or ()), 'feature')}): "
             f"{counted(len(splits), f'{"given" if data.indices else kind} split')} into {rows} rows, with {seeds} each."
         )
         if data.shift != "none":
             region = SHIFTS[data.shift].format(share=f"{shifted_share(data):.0%}", by=data.by or "each feature in turn")
             text += f" The test rows include {region}, held out as shifted (ood)."
-        text = " ".join([text, *_kept_apart(contest.data, data), *filter(None, [_overlap(contest)])])
-    calibrated = [each for each in findings.study.settings_on(contest.dataset) if each.data.sizes[0].calibration]
+        text = " ".join([text, *_kept_apart(comparison.data, data), *filter(None, [_overlap(comparison)])])
+    calibrated = [each for each in findings.planned.settings_on(comparison.dataset) if each.data.sizes[0].calibration]
     if calibrated:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
         held_out = _span({size.calibration for each in calibrated for size in each.data.sizes})
@@ -69,7 +69,7 @@ def _data(findings: Findings, contest: Contest) -> str:
         text += "on them or on training rows, whichever were larger, and then by the ratio of Student's t to the "
         text += "normal quantile at 97.5%."
     scaling = "Inputs and target were standardised on training rows." if data.standardize else "Nothing was scaled."
-    recipes = {each.data.recipe for each in findings.study.settings_on(contest.dataset)}
+    recipes = {each.data.recipe for each in findings.planned.settings_on(comparison.dataset)}
     if data.standardize and max(recipes) > 1:
         scaling += " Feature values far outside the usual range of those rows were compressed first"
         scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
@@ -93,14 +93,13 @@ def _kept_apart(data: DataRef, settings: RowSettings) -> Iterator[str]:
         yield f"Repeated rows ({data.repeats:,}, apart from the first of each) stayed together when {parts}{limit}."
 
 
-def _overlap(contest: Contest) -> str:
+def _overlap(comparison: Comparison) -> str:
     """Empty if no test row has a copy in another part, or if the folder is too old to say."""
-    if not (share := contest.repeated_share):
+    if not (share := comparison.repeated_share):
         return ""
-    counts = {contest.data.overlap[split] for split in contest.runs["split"].unique()}
-    how = (
-        "repeat a row, or share a group with one," if getattr(contest.data.settings, "groups", None) else "repeat a row"
-    )
+    counts = {comparison.data.overlap[split] for split in comparison.runs["split"].unique()}
+    has_groups = getattr(comparison.data.settings, "groups", None)
+    how = "repeat a row, or share a group with one," if has_groups else "repeat a row"
     return f"In each split, {_span(counts)} of the test rows ({share:.1%} in all) {how} outside the test set."
 
 
@@ -115,33 +114,32 @@ def _span(counts: set[int]) -> str:
 
 
 def _selection(findings: Findings) -> str:
-    entries = [entry for contest in findings.contests for entry in contest.entries]
     sentences = []
-    if searched := {len(entry.grid) for entry in entries} - {1}:
+    if searched := {len(result.grid) for result in findings.results} - {1}:
         sentences.append(
             f"Where a method had several settings ({_span(searched)}), one was chosen on each split by "
             f"{METRICS[findings.select].title}, averaged over seeds, among those that lost the fewest runs; "
             "its test score is reported."
         )
-    if any(entry.setting for entry in entries):
+    if any(result.setting for result in findings.results):
         sentences.append("Without validation scores, settings are reported separately and none was chosen.")
     return " ".join(sentences)
 
 
 def _inference(findings: Findings) -> str:
-    contests = [contest for contest in findings.contests if len(contest.replicates) > 1]
-    if not contests:
+    replicated = [comparison for comparison in findings.by_dataset if len(comparison.replicates) > 1]
+    if not replicated:
         return "Scores are in original units, from one run each, so no intervals or tests are given."
     units = {"split": "the split, with its seeds averaged", "seed": "the seed"}
-    used = [text for unit, text in units.items() if any(contest.unit == unit for contest in contests)]
+    used = [text for unit, text in units.items() if any(comparison.unit == unit for comparison in replicated)]
     text = f"Scores are in original units. The unit of replication is {', or with one split '.join(used)}."
     text += " Intervals are 95% t intervals and methods are compared by two-sided paired t-tests at the 5% level, "
     text += "with Holm's correction over all pairs for each metric and data set."
-    if ratios := sorted({f"{contest.overlap:.3f}" for contest in contests if contest.overlap}):
+    if ratios := sorted({f"{comparison.overlap:.3f}" for comparison in replicated if comparison.overlap}):
         text += " Over splits, both use the variance correction of Nadeau and Bengio (2003), with a ratio of test rows "
         text += f"to all other rows of {' to '.join(dict.fromkeys([ratios[0], ratios[-1]]))}; "
         text += "the ± in tables is the uncorrected standard error."
-    if any(contest.shifted for contest in contests):
+    if any(comparison.shifted for comparison in replicated):
         text += " NLL on shifted points is heavy-tailed, so it is summarised by its median, with an interval between "
         text += (
             "order statistics, and tested on ranks. AUROC is that of epistemic variance as a detector of those points."

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from uqjobs.analysis import analyse
-from uqjobs.analysis.protocol import methods_paragraphs
-from uqjobs.analysis.verdict import dataset_verdict
+from uqjobs.analysis.text.methods_section import methods_paragraphs
+from uqjobs.analysis.text.verdict import dataset_verdict
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_overlap_of_given_splits_is_counted(doubled, tmp_path):
     np.savetxt(tmp_path / "test.txt", [0, 1, 2, 102])
     findings = analyse(doubled(indices={"test": str(tmp_path / "test.txt")}))
     assert "2 of the test rows (50.0% in all) repeat a row" in methods_paragraphs(findings)[0]
-    assert "50% of the test rows overlap" in " ".join(dataset_verdict(findings, findings.contests[0]).cautions)
+    assert "50% of the test rows overlap" in " ".join(dataset_verdict(findings, findings.by_dataset[0]).cautions)
 
 
 def test_an_earlier_recipe_is_described_as_it_was_and_paired_only_on_the_same_rows(doubled, results, table):
@@ -58,6 +58,6 @@ def test_an_earlier_recipe_is_described_as_it_was_and_paired_only_on_the_same_ro
     old = as_format_1(doubled(**entry))
     text = text_of(old)
     assert "drawn at random, regardless of site" in text and "compressed" not in text and "together" not in text
-    assert len(analyse([old, doubled(**entry)]).contests) == 2
+    assert len(analyse([old, doubled(**entry)]).by_dataset) == 2
     plain = [as_format_1(results(data=table, methods=["single"])), results(data=table, methods=["dropout"])]
-    assert len(analyse(plain).contests) == 1
+    assert len(analyse(plain).by_dataset) == 1

@@ -1,0 +1,1 @@
+"""The report's sentences, and the documents that hold them."""
