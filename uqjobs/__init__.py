@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from uqjobs.launch.slurm.cancel import cancel
     from uqjobs.launch.status import status
     from uqjobs.methods.base import Batch, Method, Prediction
-    from uqjobs.store.failures import load_failures
-    from uqjobs.store.results import load_curves, load_predictions, load_runs
+    from uqjobs.store.results import load_curves, load_failures, load_predictions, load_runs
 
 __all__ = [
     "Batch",
@@ -41,7 +40,7 @@ _HOMES = {
     "cancel": "launch.slurm.cancel",
     "check": "launch.check",
     "load_curves": "store.results",
-    "load_failures": "store.failures",
+    "load_failures": "store.results",
     "load_predictions": "store.results",
     "load_runs": "store.results",
     "predict": "inference",

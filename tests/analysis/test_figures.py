@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import uqjobs
 from uqjobs.analysis import analyse
 from uqjobs.analysis.figures import plots
-from uqjobs.analysis.figures.scales import fit_scale
+from uqjobs.analysis.figures.layout import fit_scale
 from uqjobs.errors import InputError
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.xdist_group("figures")]

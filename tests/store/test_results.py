@@ -15,8 +15,7 @@ from uqjobs.folder import Folder
 from uqjobs.store import schema
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.failures import Failure, record_failure
-from uqjobs.store.shards import write_shard
-from uqjobs.store.upkeep import ABANDONED_AFTER_SECONDS, mark_ours, remove_leftovers, set_aside_damage
+from uqjobs.store.shards import ABANDONED_AFTER_SECONDS, mark_ours, remove_leftovers, set_aside_damage, write_shard
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.manifest import write_manifest
 

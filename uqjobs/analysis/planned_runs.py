@@ -16,8 +16,7 @@ from uqjobs.data.settings import RowSettings
 from uqjobs.data.splits import holds_out_like_the_shift
 from uqjobs.errors import InputError, suggest
 from uqjobs.folder import Folder
-from uqjobs.store.failures import failures_of
-from uqjobs.store.results import runs_of
+from uqjobs.store.results import failures_of, runs_of
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep, run_id_of
 
@@ -72,13 +71,8 @@ def planned_runs_of(folders: list[Path], stored: list[Sweep], where: Mapping[str
     return PlannedRuns(title, folders, runs, settings, methods, where or {})
 
 
-def count_statuses(runs: pd.DataFrame) -> dict[str, int]:
-    counts = runs["status"].value_counts()
-    return {status: int(counts.get(status, 0)) for status in STATUSES}
-
-
 def describe_counts(runs: pd.DataFrame) -> str:
-    counts = count_statuses(runs)
+    counts = Counter(runs["status"].value_counts().to_dict())
     lost = ", ".join(f"{counts[status]:,} {status}" for status in LOST)
     return f"{counts['ok']:,} of {counted(len(runs), 'run')} scored; {lost}."
 

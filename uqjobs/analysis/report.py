@@ -18,7 +18,7 @@ from uqjobs.analysis.planned_runs import Directories, planned_runs_of
 from uqjobs.analysis.text import escaping
 from uqjobs.analysis.text.documents import Image, render_documents
 from uqjobs.errors import InputError
-from uqjobs.files import atomically
+from uqjobs.files import write_atomically
 from uqjobs.folder import Folder, unique_name
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.replacing import runs_left_out
@@ -119,14 +119,9 @@ def _replace_ours(folder: Path, files: Mapping[str, bytes]) -> None:
             "Move it, or write the report to another folder."
         )
     # Names are claimed first, so that the files of an interrupted report are still known as ours.
-    _write(folder / FILE_LIST, "\n".join(sorted(ours.union(files))).encode())
+    write_atomically(folder / FILE_LIST, "\n".join(sorted(ours.union(files))).encode())
     for name, content in files.items():
-        _write(folder / name, content)
+        write_atomically(folder / name, content)
     for name in ours.difference(files):
         (folder / name).unlink(missing_ok=True)
-    _write(folder / FILE_LIST, "\n".join(sorted(files)).encode())
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomically(path) as temporary:
-        temporary.write_bytes(content)
+    write_atomically(folder / FILE_LIST, "\n".join(sorted(files)).encode())

@@ -1,15 +1,16 @@
 """The one-dimensional toy problem of probly's tutorial. Each seed draws its own data."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqjobs.data.encoding import number_input, shift_and_scale, to_inputs
-from uqjobs.data.problem import Part, PlotPoints, Problem, Sizes
+from uqjobs.data.encoding import encoded_problem, number_input
+from uqjobs.data.problem import PlotPoints, Problem, Sizes
 from uqjobs.data.settings import CubicSettings
-from uqjobs.data.splits import hold_out
+from uqjobs.data.splits import split_drawn_rows
 
 _TRAIN_X_STREAM = 3
 
@@ -30,40 +31,22 @@ def draw_cubic(settings: CubicSettings, seed: int) -> Draw:
 
 
 def cubic_sizes(settings: CubicSettings) -> Sizes:
-    train, validation, calibration = map(len, hold_out(np.arange(settings.n_train), settings))
-    return Sizes(len(settings.powers), train, validation, calibration, settings.n_test)
+    return Sizes(len(settings.powers), *map(len, split_drawn_rows(settings)[:4]))
 
 
 def cubic_problem(settings: CubicSettings, draw: Draw) -> Problem:
     """Targets are computed in the draw's own precision, so a float32 draw replays a float32 recipe exactly."""
     x, y, truth = _points(settings, draw)
-    train, validation, calibration = hold_out(np.arange(settings.n_train), settings)
-    test = np.arange(settings.n_train, len(x))
-    inputs = [number_input("x", x[train], settings.standardize, power) for power in settings.powers]
-    encoded = to_inputs([x] * len(inputs), inputs)
-    y_shift, y_scale = shift_and_scale(y[train], settings.standardize)
-
-    def part(rows: NDArray[np.int64]) -> Part:
-        return Part(encoded[rows], y[rows], rows)
-
-    return Problem(
-        part(train),
-        part(validation),
-        part(calibration),
-        part(test),
-        y_shift,
-        y_scale,
-        {"target": "y", "inputs": inputs},
-        ood=(x[test] < draw.train_x.min()) | (x[test] > draw.train_x.max()),
-        truth=truth[test],
-        noise_var=settings.noise_var if settings.known_noise else None,
-    )
+    rows = split_drawn_rows(settings)
+    rows = rows._replace(ood=(x[rows.test] < draw.train_x.min()) | (x[rows.test] > draw.train_x.max()))
+    inputs = [number_input("x", x[rows.train], settings.standardize, power) for power in settings.powers]
+    problem = encoded_problem([x] * len(inputs), inputs, "y", y, rows, settings.standardize)
+    return replace(problem, truth=truth[rows.test], noise_var=settings.noise_var if settings.known_noise else None)
 
 
 def cubic_plot_points(settings: CubicSettings, draw: Draw) -> PlotPoints:
     x, y, truth = _points(settings, draw)
-    train = hold_out(np.arange(settings.n_train), settings)[0]
-    test = np.arange(settings.n_train, len(x))
+    train, _, _, test, _ = split_drawn_rows(settings)
     return PlotPoints("x", "y", x[train], y[train], x[test], y[test], test, truth[test])
 
 

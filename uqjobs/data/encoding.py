@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uqjobs.data.problem import Part, Problem
+from uqjobs.data.splits import Split
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -115,6 +118,16 @@ def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np
             x[:, start] = ((numbers - spec["shift"]) / spec["scale"]).clip(-LARGEST_INPUT, LARGEST_INPUT)
         start += width
     return x
+
+
+def encoded_problem(
+    columns: Sequence[NDArray], inputs: list[Input], target: str, y: NDArray[np.float64], rows: Split, standardize: bool
+) -> Problem:
+    x = to_inputs(columns, inputs)
+    train, validation, calibration, test = (Part(x[part], y[part], part) for part in rows[:4])
+    y_shift, y_scale = shift_and_scale(train.y, standardize)
+    encoding = {"target": target, "inputs": inputs}
+    return Problem(train, validation, calibration, test, y_shift, y_scale, encoding, rows.ood)
 
 
 def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float32]:

@@ -1,12 +1,15 @@
-"""What the rest of the package sees of a data set."""
+"""A data set: as parsed, as a results folder names it, and as one split for a model."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uqjobs.digests import digest_of
 from uqjobs.settings import Settings
 
 # How a table is split and scaled. A folder stores the table and this number, and its splits and inputs are computed
@@ -17,6 +20,36 @@ from uqjobs.settings import Settings
 RECIPE = 2
 
 FEW_ROWS = 30  # fewer held-out rows cannot vouch for a model's own spread
+
+
+class Role(IntEnum):
+    """What the user's index files make of a row."""
+
+    UNUSED = 0
+    TRAIN = 1
+    TEST = 2
+    OOD = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """Values only, so that a data set is the same whatever file it came from."""
+
+    x: NDArray[np.float64]  # (features, rows); a text feature holds positions in its categories
+    y: NDArray[np.float64]  # (rows,)
+    categories: list[list[str] | None]  # for each feature; None for a number
+    ranks: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `by`
+    roles: NDArray[np.int8] | None = None  # (splits, rows): from index files
+    groups: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `groups`
+
+    @cached_property
+    def digest(self) -> str:
+        arrays = {name: sha256(np.ascontiguousarray(array).data).hexdigest() for name, array in self.arrays().items()}
+        return digest_of([arrays, self.categories])
+
+    def arrays(self) -> dict[str, NDArray]:
+        arrays = {"x": self.x, "y": self.y, "ranks": self.ranks, "roles": self.roles, "groups": self.groups}
+        return {name: array for name, array in arrays.items() if array is not None}
 
 
 class Sizes(NamedTuple):

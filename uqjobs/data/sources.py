@@ -1,7 +1,9 @@
 """Reading and checking a sweep's data on the submitting host, so that nothing about it can fail in a job."""
 
 import logging
+import re
 from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -9,24 +11,24 @@ from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_sizes
 from uqjobs.data.encoding import is_constant, linear_range
-from uqjobs.data.indices import read_roles
-from uqjobs.data.names import Chosen, choose_columns
-from uqjobs.data.parsed import Parsed
-from uqjobs.data.problem import RECIPE, DataRef, Sizes
+from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes
 from uqjobs.data.settings import (
     MAX_SPLITS,
+    Chosen,
     CubicSettings,
     DataSettings,
+    IndexFiles,
     LoaderSettings,
     RowSettings,
     TableSettings,
     UciSettings,
+    choose_columns,
 )
 from uqjobs.data.splits import (
     Split,
     count_overlap,
+    count_repeats,
     is_published,
-    kept_together,
     shiftable_features,
     shifted_share,
     split_rows,
@@ -34,13 +36,14 @@ from uqjobs.data.splits import (
 from uqjobs.data.uci import BENCHMARKS, read_uci
 from uqjobs.digests import digest_of, identifying
 from uqjobs.errors import InputError
-from uqjobs.paths import located
+from uqjobs.files import located, require_file
 
 log = logging.getLogger("uqjobs")
 
 DEFAULT_SPLITS = 5
 VALIDATION_GROUPS, MOST_VALIDATION = 15, 0.25  # by default: the groups to aim for, and the largest share
 MAX_INPUT_CELLS = 500_000_000
+MAX_INDEX_BYTES = 256 * 2**20
 
 # Every other setting of a table acts through the parsed values, or not on the numbers at all.
 _SPLITTING = {"standardize", "validation", "calibration", "test"}
@@ -76,8 +79,7 @@ class Sources:
             rows = split_rows(parsed, settings, split, recipe)
             sizes.append(_checked_sizes(parsed, rows, split))
             overlap.append(count_overlap(parsed, rows))
-        labels = None if chosen.groups else kept_together(parsed, settings, recipe)
-        repeats = 0 if labels is None else int((labels != np.arange(len(labels))).sum())
+        repeats = count_repeats(parsed, recipe)
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
         resolved = settings.model_copy(update=chosen._asdict() | {"categorical": categorical, "splits": splits})
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
@@ -94,17 +96,12 @@ def _read(settings: RowSettings, base: Path) -> tuple[Parsed, Chosen]:
         parsed, chosen = _parse_uci(settings)
         kept = np.ones(len(parsed.y), bool)
     else:
-        from uqjobs.data import loaders  # these import pandas
-        from uqjobs.data.tabular import tables  # these import pandas
+        from uqjobs.data.tabular.tables import parse_table  # it imports pandas
 
-        if isinstance(settings, TableSettings):
-            sheet = tables.read_table(located(base, settings.path), settings)
-        else:
-            assert isinstance(settings, LoaderSettings)
-            sheet = loaders.run_loader(settings, base)
-        parsed, chosen, kept = tables.parse_sheet(sheet, settings)
+        assert isinstance(settings, TableSettings | LoaderSettings)
+        parsed, chosen, kept = parse_table(settings, base)
     if settings.indices:
-        parsed = replace(parsed, roles=read_roles(settings.indices, base, len(kept))[:, kept])
+        parsed = replace(parsed, roles=_read_index_files(settings.indices, base, len(kept))[:, kept])
     return parsed, chosen
 
 
@@ -183,3 +180,64 @@ def _check_fits_float32(parsed: Parsed, chosen: Chosen) -> None:
                 f"Column {name!r} varies by {np.ptp(values):g} around {values.mean():g}, which the network's 32-bit "
                 "numbers cannot resolve. Remove `standardize: false`, or subtract the offset."
             )
+
+
+def _read_index_files(files: IndexFiles, base: Path, rows: int) -> NDArray[np.int8]:
+    """(splits, rows): each row's `Role` in each of the user's own splits. Their files count rows from 0."""
+    given = {Role.TRAIN: files.train, Role.TEST: files.test, Role.OOD: files.ood}
+    paths = {role: _index_paths(names, base) for role, names in given.items() if names}
+    counts = {len(each) for each in paths.values()}
+    if len(counts) > 1:
+        found = ", ".join(f"{len(each)} for {role.name.lower()}" for role, each in paths.items())
+        raise InputError(f"`indices` needs a file of each kind for each split, but has {found}.")
+    if (splits := counts.pop()) > MAX_SPLITS:
+        raise InputError(f"`indices` has {splits} splits. The limit is {MAX_SPLITS}.")
+    roles = np.full((splits, rows), Role.UNUSED, np.int8)
+    for role, each in paths.items():
+        for split, path in enumerate(each):
+            named = _read_row_numbers(path, rows)
+            if (taken := named[roles[split, named] != Role.UNUSED]).size:
+                other = paths[Role(roles[split, taken[0]])][split]
+                raise InputError(f"Row {taken[0]} is in both {other} and {path}.")
+            roles[split, named] = role
+    if not files.train:
+        roles[roles == Role.UNUSED] = Role.TRAIN
+    return roles
+
+
+def _index_paths(names: tuple[str, ...], base: Path) -> list[Path]:
+    def path(name: str, split: int) -> Path:
+        return located(base, name.replace("{split}", str(split)))
+
+    if len(names) == 1 and "{split}" in names[0]:
+        return [path(names[0], 0), *takewhile(Path.exists, (path(names[0], split) for split in count(1)))]
+    return [path(name, split) for split, name in enumerate(names)]
+
+
+def _read_row_numbers(path: Path, rows: int) -> NDArray[np.int64]:
+    require_file(path)
+    try:
+        if path.stat().st_size > MAX_INDEX_BYTES:
+            raise InputError(f"The index file {path} is larger than the limit of {MAX_INDEX_BYTES // 2**20} MB.")
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"The index file {path} cannot be read as UTF-8 text: {error}") from error
+    lines = [
+        cells for line in text.splitlines() if (cells := re.findall(r"""[^\s,;"'\[\]]+""", line.partition("#")[0]))
+    ]
+    if lines and lines[0][0][0].isalpha():  # a header
+        del lines[0]
+    if not lines:
+        raise InputError(f"The index file {path} names no rows.")
+    if len(lines) > 1 and (wide := next((cells for cells in lines if len(cells) > 1), None)):
+        raise InputError(f"{path} has several values in a line ({' '.join(wide[:3])}). Give one row number a line.")
+    try:
+        numbers = np.array([cell for cells in lines for cell in cells], np.float64)  # numpy saves 7 as 7.0e+00
+    except ValueError as error:
+        raise InputError(f"{path} must hold row numbers: {error}") from error
+    if (wrong := numbers[(numbers != np.floor(numbers)) | (numbers < 0) | (numbers >= rows)]).size:
+        raise InputError(f"{path} names row {wrong[0]:.15g}, but the table's rows are numbered 0 to {rows - 1}.")
+    named, times = np.unique(numbers.astype(np.int64), return_counts=True)
+    if times.max() > 1:
+        raise InputError(f"{path} names row {named[times.argmax()]} {times.max()} times. It must list each row once.")
+    return named

@@ -3,20 +3,23 @@
 Random choices use `RandomState`, whose streams numpy keeps the same in every version.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqjobs.data.parsed import Parsed, Role
-from uqjobs.data.repeats import Labels, equal_rows, first_equal, repeated_rows
-from uqjobs.data.settings import DataSettings, RowSettings
+from uqjobs.data.problem import Parsed, Role
+from uqjobs.data.settings import CubicSettings, DataSettings, RowSettings
 from uqjobs.errors import InputError
 
 type Rows = NDArray[np.int64]
+type Labels = NDArray[np.int64]  # rows that belong together are labelled by the position of the first
 
 DEFAULT_SHIFTED = {"gap": 1 / 3, "tail": 0.2, "group": 0.2, "time": 0.2}
+MOST_BY_CHANCE = 0.25  # the expected number of equal rows past which a repeat is put down to chance
+COMMON_SHARE, COMMON_ROWS = 0.1, 5  # a row that occurs more often than both is a common case, not a copy
 _ROW_STREAM, _GROUP_STREAM = 1, 2
 
 
@@ -32,8 +35,13 @@ class Units(NamedTuple):
     """Sets of rows that go to one part together, and the order in which they are held out."""
 
     labels: Labels
-    turns: Labels
+    sequence: Labels
     may_skip: bool = True
+
+
+class EqualRows(NamedTuple):
+    in_features: Labels
+    in_target_too: Labels
 
 
 def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -> Split:
@@ -51,7 +59,7 @@ def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -
         to_draw = max(0, len(rest) - fitted)
     validation_rows, calibration_rows = _held_out_counts(len(rest) - to_draw, settings)
 
-    labels = kept_together(parsed, settings, recipe)
+    labels = _kept_together(parsed, recipe)
     units = None if labels is None else Units(labels, order[::-1])
     if holds_out_like_the_shift(settings, recipe):
         # Validation goes first, so that the unshifted test rows come from the groups or times that are trained on.
@@ -70,12 +78,12 @@ def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -
     return Split(train, validation, calibration, np.concatenate([test, shifted]), ood)
 
 
-def hold_out(shuffled: Rows, settings: DataSettings) -> tuple[Rows, Rows, Rows]:
-    """Training, validation and calibration rows, where every row is on its own."""
-    validation_rows, calibration_rows = _held_out_counts(len(shuffled), settings)
-    rest, validation = _take(shuffled, validation_rows, None)
+def split_drawn_rows(settings: CubicSettings) -> Split:
+    """The drawn rows come first and need no shuffling. The test rows follow them."""
+    validation_rows, calibration_rows = _held_out_counts(settings.n_train, settings)
+    rest, validation = _take(np.arange(settings.n_train), validation_rows, None)
     train, calibration = _take(rest, calibration_rows, None)
-    return train, validation, calibration
+    return Split(train, validation, calibration, settings.n_train + np.arange(settings.n_test))
 
 
 def is_published(settings: RowSettings) -> bool:
@@ -89,16 +97,22 @@ def holds_out_like_the_shift(settings: RowSettings, recipe: int) -> bool:
     return recipe > 1 and settings.shift in ("group", "time")
 
 
-def kept_together(parsed: Parsed, settings: RowSettings, recipe: int) -> Labels | None:
+def _kept_together(parsed: Parsed, recipe: int) -> Labels | None:
     """Labels for the user's groups, or else for repeated rows. None if every row is on its own."""
     if parsed.groups is not None:
         return _first_rows(parsed, "groups")
-    return None if recipe == 1 else repeated_rows(parsed)
+    return None if recipe == 1 else _repeated_rows(parsed)
+
+
+def count_repeats(parsed: Parsed, recipe: int) -> int:
+    """The rows that repeat an earlier one and are kept with it."""
+    labels = None if parsed.groups is not None else _kept_together(parsed, recipe)
+    return 0 if labels is None else int((labels != np.arange(len(labels))).sum())
 
 
 def count_overlap(parsed: Parsed, rows: Split) -> int:
     """The test rows that equal a row of another part, in features and target, or that share its group."""
-    equal, overlaps = equal_rows(parsed), np.zeros(len(rows.test), bool)
+    equal, overlaps = _equal_rows(parsed), np.zeros(len(rows.test), bool)
     for labels in (equal.in_target_too if equal else None, parsed.groups):
         if labels is not None:
             others = np.concatenate([rows.train, rows.validation, rows.calibration])
@@ -125,11 +139,11 @@ def _take(rows: Rows, count: int, units: Units | None) -> tuple[Rows, Rows]:
         return rows[:cut], rows[cut:]
     labels = units.labels[rows]
     size_of = np.bincount(labels, minlength=len(units.labels))
-    turns = units.turns[size_of[units.turns] > 0]
+    sequence = units.sequence[size_of[units.sequence] > 0]
     if units.may_skip:  # a unit that is most of the rows is needed for training
-        turns = turns[np.argsort(2 * size_of[turns] > len(rows), kind="stable")]
+        sequence = sequence[np.argsort(2 * size_of[sequence] > len(rows), kind="stable")]
     is_chosen = np.zeros(len(size_of), bool)
-    is_chosen[turns[_filling(size_of[turns], count, units.may_skip)]] = True
+    is_chosen[sequence[_filling(size_of[sequence], count, units.may_skip)]] = True
     return rows[~is_chosen[labels]], rows[is_chosen[labels]]
 
 
@@ -153,7 +167,7 @@ def _filling(sizes: NDArray[np.int64], count: int, may_skip: bool) -> NDArray[np
 
 @lru_cache(maxsize=2)
 def _first_rows(parsed: Parsed, column: str) -> Labels:
-    return first_equal(getattr(parsed, column))
+    return _first_equal(getattr(parsed, column))
 
 
 def _shift_units(parsed: Parsed, settings: RowSettings, order: Rows, rows: Rows) -> Units:
@@ -172,7 +186,7 @@ def _shift_units(parsed: Parsed, settings: RowSettings, order: Rows, rows: Rows)
 
     count = len(order)
     links = coo_array((np.ones(len(rows)), (parsed.ranks[rows], count + parsed.groups[rows])), (2 * count, 2 * count))
-    return Units(first_equal(csgraph.connected_components(links, directed=False)[1][parsed.ranks]), order[::-1])
+    return Units(_first_equal(csgraph.connected_components(links, directed=False)[1][parsed.ranks]), order[::-1])
 
 
 def _without_shifted_groups(parsed: Parsed, settings: RowSettings, usual: Rows, shifted: Rows) -> tuple[Rows, Rows]:
@@ -256,11 +270,11 @@ def _in_region(values: NDArray, shift: str, share: float) -> NDArray[np.bool_]:
 
 
 def _in_held_out_groups(groups: Rows, share: float, split: int) -> NDArray[np.bool_]:
-    """Successive splits hold out successive groups, so that all have a turn before any has a second."""
+    """Successive splits hold out successive groups, so that all are held out once before any is twice."""
     count = int(groups.max()) + 1
     held = max(1, round(share * count))
-    turns = np.random.RandomState([_GROUP_STREAM]).permutation(count)
-    return np.isin(groups, turns[(split * held + np.arange(held)) % count])
+    sequence = np.random.RandomState([_GROUP_STREAM]).permutation(count)
+    return np.isin(groups, sequence[(split * held + np.arange(held)) % count])
 
 
 def shifted_share(settings: RowSettings) -> float:
@@ -269,3 +283,57 @@ def shifted_share(settings: RowSettings) -> float:
 
 def _divides(shifted: NDArray[np.bool_]) -> bool:
     return bool(shifted.any() and not shifted.all())
+
+
+def _first_equal(values: NDArray) -> Labels:
+    """For each value, the position at which it first occurs."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+@lru_cache(maxsize=1)
+def _equal_rows(parsed: Parsed) -> EqualRows | None:
+    """None if no two rows have equal features. Only equality is looked at, never a value's size."""
+    features = _hashed(parsed.x, np.zeros(len(parsed.y), np.uint64))
+    ordered = np.sort(features)  # several times quicker than labelling, and usually enough
+    if (ordered[1:] != ordered[:-1]).all():
+        return None
+    return EqualRows(_first_equal(features), _first_equal(_hashed([parsed.y], features)))
+
+
+@lru_cache(maxsize=1)
+def _repeated_rows(parsed: Parsed) -> Labels | None:
+    """Labels for the rows that must stay on one side of a split, or None if every row is on its own.
+
+    Where most rows have features of their own, equal features mean the same subject, and targets play no part.
+    Elsewhere the features are levels that new rows will have too, and holding a level out would test extrapolation.
+    There a repeat needs an equal target as well, and must be unlikely by chance.
+    """
+    if not (equal := _equal_rows(parsed)):
+        return None
+    same_features, same_row = equal
+    rows = np.arange(len(parsed.y))
+    if (same_features == rows).mean() > 0.5:
+        labels, by_chance = same_features, np.zeros(len(rows))
+    else:
+        labels, copies = same_row, _sizes(same_row)
+        share_with_target = (_sizes(_first_equal(parsed.y)) - copies) / np.maximum(len(rows) - copies, 1)
+        by_chance = (_sizes(same_features) - copies) * share_with_target
+    is_common = _sizes(labels) > max(COMMON_SHARE * len(rows), COMMON_ROWS)
+    labels = np.where(is_common | (by_chance > MOST_BY_CHANCE), rows, labels)
+    return None if (labels == rows).all() else labels
+
+
+def _sizes(labels: Labels) -> NDArray[np.int64]:
+    return np.bincount(labels)[labels]
+
+
+def _hashed(columns: Iterable[NDArray[np.float64]], start: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A 64-bit hash of each row. Sorting the rows themselves would take far longer."""
+    hashes = start.copy()
+    for values in columns:
+        hashes ^= values.view(np.uint64)
+        hashes ^= hashes >> 32
+        hashes *= 0x9E3779B97F4A7C15
+        hashes ^= hashes >> 29
+    return hashes

@@ -1,5 +1,6 @@
 """Data sets in a results folder, and the problems that workers make of them."""
 
+import json
 from functools import lru_cache
 from pathlib import Path
 from zipfile import BadZipFile
@@ -7,13 +8,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from uqjobs.data.cubic import cubic_plot_points, cubic_problem, draw_cubic
-from uqjobs.data.encoding import number_input, pulled_in, robust_input, shift_and_scale, to_inputs
-from uqjobs.data.parsed import Parsed
-from uqjobs.data.problem import DataRef, Part, PlotPoints, Problem
+from uqjobs.data.encoding import encoded_problem, number_input, pulled_in, robust_input
+from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
-from uqjobs.data.splits import Rows, split_rows
+from uqjobs.data.splits import split_rows
 from uqjobs.errors import InputError
-from uqjobs.files import if_present
+from uqjobs.files import atomically, if_present
 
 
 def store(data_dir: Path, parsed: Parsed) -> None:
@@ -21,14 +21,15 @@ def store(data_dir: Path, parsed: Parsed) -> None:
     try:
         _read(data_dir, parsed.digest)
     except InputError:
-        parsed.write(_path(data_dir, parsed.digest))
+        with atomically(_path(data_dir, parsed.digest)) as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, categories=json.dumps(parsed.categories), **parsed.arrays())
 
 
 def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Problem:
     settings = data.settings
     if isinstance(settings, CubicSettings):
         return cubic_problem(settings, draw_cubic(settings, seed))
-    assert isinstance(settings, RowSettings) and settings.features
+    assert isinstance(settings, RowSettings) and settings.features and settings.target
     parsed = _read_once(data_dir, data.table)
     rows = split_rows(parsed, settings, split, data.recipe)
     is_robust = settings.standardize and data.recipe > 1
@@ -47,22 +48,7 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
             positions[seen] = np.arange(len(seen))
             inputs.append({"column": name, "categories": [categories[position] for position in seen]})
             columns.append(positions[values.astype(int)])
-    y_shift, y_scale = shift_and_scale(parsed.y[rows.train], settings.standardize)
-    encoded = to_inputs(columns, inputs)
-
-    def part(chosen: Rows) -> Part:
-        return Part(encoded[chosen], parsed.y[chosen], chosen)
-
-    return Problem(
-        part(rows.train),
-        part(rows.validation),
-        part(rows.calibration),
-        part(rows.test),
-        y_shift,
-        y_scale,
-        {"target": settings.target, "inputs": inputs},
-        ood=rows.ood,
-    )
+    return encoded_problem(columns, inputs, settings.target, parsed.y, rows, settings.standardize)
 
 
 def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> PlotPoints | None:
@@ -83,11 +69,16 @@ def _path(data_dir: Path, digest: str) -> Path:
     return data_dir / f"{digest}.npz"
 
 
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        return dict(stored)
+
+
 def _read(data_dir: Path, digest: str) -> Parsed:
     path = _path(data_dir, digest)
     try:
-        if parsed := if_present(Parsed.read, path):
-            return parsed
+        if arrays := if_present(_read_arrays, path):
+            return Parsed(categories=json.loads(arrays.pop("categories").item()), **arrays)
     except (OSError, ValueError, EOFError, BadZipFile) as error:  # the archive's checksums catch altered bytes
         raise InputError(f"The stored table {path} cannot be read ({error}). Run the sweep to restore it.") from error
     raise InputError(f"The stored table {path} is missing. Run the sweep to restore it.")

@@ -28,7 +28,7 @@ from uqjobs.stacking.devices import Device
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure
-from uqjobs.store.upkeep import check_ours, mark_ours, remove_leftovers, set_aside_damage
+from uqjobs.store.shards import check_ours, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.load import LoadedSweep, load_sweep
 from uqjobs.sweep.manifest import sweep_from_json, write_manifest
 from uqjobs.sweep.replacing import runs_left_out

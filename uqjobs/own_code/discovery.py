@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from uqjobs.errors import InputError, suggest
+from uqjobs.files import located, require_file
 from uqjobs.own_code.import_path import Added, added_folders
 from uqjobs.own_code.snapshots import Module, Snapshot, split_reference
-from uqjobs.paths import located, require_file
 
 MAX_MODULES = 500
 

@@ -4,18 +4,12 @@ import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from uqjobs.files import atomically, if_present
+from uqjobs.files import if_present, write_atomically
 from uqjobs.folder import Folder, files_in, unique_name
-from uqjobs.store.attempts import read_stored
-from uqjobs.sweep.manifest import read_manifest
-from uqjobs.sweep.runs import Sweep
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 log = logging.getLogger("uqjobs")
 
@@ -40,11 +34,9 @@ def record_failure(folder: Folder, failure: Failure, details: str = "") -> None:
     path = folder.failures / f"{unique_name()}.json"
     try:
         if details and failure.log is None:
-            with atomically(path.with_suffix(".log")) as temporary:
-                temporary.write_text(details, encoding="utf-8", errors="backslashreplace")
+            write_atomically(path.with_suffix(".log"), details.encode(errors="backslashreplace"))
             failure.log = str(path.with_suffix(".log").relative_to(folder.root))
-        with atomically(path) as temporary:
-            temporary.write_text(failure.model_dump_json(), encoding="utf-8")
+        write_atomically(path, failure.model_dump_json().encode())
     except OSError as error:  # the failure may be that the disk is full
         log.warning("The failure could not be recorded in %s: %s.", folder.failures, error.strerror)
 
@@ -63,21 +55,3 @@ def read_failures(folder: Folder) -> list[Failure]:
 def latest_by_run(failures: Iterable[Failure]) -> dict[str, Failure]:
     in_order = sorted(failures, key=lambda failure: failure.at)
     return {run_id: failure for failure in in_order for run_id in failure.run_ids}
-
-
-def load_failures(directory: str | Path) -> "pd.DataFrame":
-    """The latest recorded failure of each run of the current sweep that still has no result."""
-    folder = Folder(Path(directory))
-    return failures_of(folder, read_manifest(folder))
-
-
-def failures_of(folder: Folder, sweep: Sweep) -> "pd.DataFrame":
-    import pandas as pd
-
-    rows = {}
-    if latest := latest_by_run(read_failures(folder)):
-        finished = read_stored(folder).winners
-        for run in sweep.runs():
-            if (failure := latest.get(run.run_id)) and run.run_id not in finished:
-                rows[run.run_id] = (run.run_id, failure.cause, failure.message, failure.log_path(folder))
-    return pd.DataFrame(list(rows.values()), columns=["run_id", "cause", "message", "log"])

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from uqjobs.folder import Folder
 from uqjobs.store import schema
 from uqjobs.store.attempts import read_sound, read_stored
+from uqjobs.store.failures import latest_by_run, read_failures
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep
 
@@ -63,6 +64,22 @@ def load_predictions(directory: str | Path, runs: pd.DataFrame | None = None) ->
 def load_curves(directory: str | Path, runs: pd.DataFrame | None = None) -> pd.DataFrame:
     """The learning curves of `runs`, which are rows of `load_runs` (by default all of them)."""
     return _load_details(directory, runs, Folder(Path(directory)).curves, schema.CURVES)
+
+
+def load_failures(directory: str | Path) -> pd.DataFrame:
+    """The latest recorded failure of each run of the current sweep that still has no result."""
+    folder = Folder(Path(directory))
+    return failures_of(folder, read_manifest(folder))
+
+
+def failures_of(folder: Folder, sweep: Sweep) -> pd.DataFrame:
+    rows = {}
+    if latest := latest_by_run(read_failures(folder)):
+        finished = read_stored(folder).winners
+        for run in sweep.runs():
+            if (failure := latest.get(run.run_id)) and run.run_id not in finished:
+                rows[run.run_id] = (run.run_id, failure.cause, failure.message, failure.log_path(folder))
+    return pd.DataFrame(list(rows.values()), columns=["run_id", "cause", "message", "log"])
 
 
 def _describe(settings: Sequence[Setting]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, field_validator
 
 from uqjobs.errors import InputError, suggest
-from uqjobs.paths import located
+from uqjobs.files import located
 from uqjobs.settings import Settings
 from uqjobs.sweep.axes import axis_kind, check_axes
 from uqjobs.sweep.overrides import apply_override

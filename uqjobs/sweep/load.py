@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uqjobs.data.parsed import Parsed
+from uqjobs.data.problem import Parsed
 from uqjobs.data.sources import Sources
 from uqjobs.data.stored import store
 from uqjobs.folder import Folder

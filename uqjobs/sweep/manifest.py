@@ -8,7 +8,7 @@ from typing import Any
 from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
 from uqjobs.errors import InputError
-from uqjobs.files import atomically, if_present
+from uqjobs.files import if_present, write_atomically
 from uqjobs.folder import Folder
 from uqjobs.methods.catalog import method_settings
 from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
@@ -20,8 +20,7 @@ _SECTIONS = ("data", "model", "train", "method")
 
 
 def write_manifest(folder: Folder, sweep: Sweep) -> None:
-    with atomically(folder.manifest) as temporary:
-        temporary.write_text(sweep_to_json(sweep), encoding="utf-8")
+    write_atomically(folder.manifest, sweep_to_json(sweep).encode())
 
 
 def read_manifest(folder: Folder) -> Sweep:

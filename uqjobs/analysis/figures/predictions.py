@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from uqjobs.analysis.comparison import MethodResult
-from uqjobs.analysis.figures.layout import MOST_PANELS, Panel, Plot, lay_out
+from uqjobs.analysis.figures.layout import MOST_PANELS, Panel, Plot, drawable, fit_scale, lay_out, thinned
 from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line
-from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.data.stored import PlotPoints
 
 LEVELS = np.linspace(0.05, 0.95, 19)

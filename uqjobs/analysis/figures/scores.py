@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
+from uqjobs.analysis.figures.layout import Panel, Plot, drawable, fit_scale, lay_out, thinned
 from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns, legend_line, method_style
-from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.statistics import Estimate, Values, differences

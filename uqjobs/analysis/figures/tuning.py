@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
+from uqjobs.analysis.figures.layout import Panel, Plot, drawable, fit_scale, lay_out, thinned, tick_text
 from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style
-from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned, tick_text
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.statistics import mean_interval
 from uqjobs.analysis.text.escaping import figure_text

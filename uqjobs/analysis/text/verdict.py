@@ -9,7 +9,7 @@ import numpy as np
 from uqjobs.analysis.comparison import MOST_COMPARED, Comparison, MethodResult
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import Metric
-from uqjobs.analysis.planned_runs import count_statuses, describe_counts, describe_filter
+from uqjobs.analysis.planned_runs import describe_counts, describe_filter
 from uqjobs.analysis.statistics import LEVEL
 from uqjobs.analysis.text.wording import counted, interval, is_number, listing, number, value_text
 from uqjobs.data.settings import RowSettings
@@ -25,8 +25,7 @@ def overall_verdict(findings: Findings) -> Verdict:
     claims, cautions = [describe_counts(findings.runs)], []
     if not findings.ranks.empty:
         claims.insert(0, _rank_claim(findings))
-    counts = count_statuses(findings.runs)
-    if counts["missing"] or counts["failed"]:
+    if findings.runs["status"].isin(["missing", "failed"]).any():
         cautions.append("The sweep is not finished, so scores and choices may still change.")
     if findings.planned.where:
         cautions.append(f"Only runs with {describe_filter(findings.planned.where)} are included.")

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from uqjobs.data.names import find_column, folded
-from uqjobs.data.settings import MissingValues
+from uqjobs.data.settings import MissingValues, find_column, folded
 from uqjobs.data.tabular.sheet import Sheet
 from uqjobs.data.tabular.spelling import ANY_NUMBER, MISSING, Marks, as_text, is_typed, number_reader
 from uqjobs.errors import InputError

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from uqjobs.data.names import find_column, folded
-from uqjobs.data.settings import Dialect, FrameSettings, MissingValues, Reading
+from uqjobs.data.settings import Dialect, FrameSettings, MissingValues, Reading, find_column, folded
 from uqjobs.data.tabular.columns import Column, missing_codes
 from uqjobs.data.tabular.readers import read_sheet
 from uqjobs.data.tabular.sheet import Request, Sheet, sheet_of

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from uqjobs.data.names import tidy
-from uqjobs.data.settings import Dialect
+from uqjobs.data.settings import Dialect, tidy
 from uqjobs.errors import InputError
 
 MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "?", "-", "--", "–", "—", "."}

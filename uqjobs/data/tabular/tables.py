@@ -1,40 +1,31 @@
-"""From the user's table to the parsed data of a sweep."""
+"""From the user's table or loader to the parsed data of a sweep."""
 
+import inspect
 import logging
+from contextlib import chdir
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from uqjobs.data.names import Chosen, choose_columns, folded
-from uqjobs.data.parsed import Parsed
-from uqjobs.data.settings import FrameSettings, TableSettings
+from uqjobs import own_code
+from uqjobs.data.problem import Parsed
+from uqjobs.data.settings import Chosen, FrameSettings, LoaderSettings, TableSettings, choose_columns, folded
+from uqjobs.data.tabular.checks import check_target, find_summary, missing_code
 from uqjobs.data.tabular.columns import Column, missing_codes
 from uqjobs.data.tabular.readers import read_sheet
-from uqjobs.data.tabular.sheet import Request, Sheet
-from uqjobs.data.tabular.summaries import find_summary
-from uqjobs.data.tabular.targets import check_target, missing_code
-from uqjobs.errors import InputError
+from uqjobs.data.tabular.sheet import Request, Sheet, sheet_of
+from uqjobs.errors import InputError, suggest
+from uqjobs.files import located
 
 log = logging.getLogger("uqjobs")
 
 
-def read_table(path: Path, settings: TableSettings) -> Sheet:
-    def fold(*names: str | None) -> set[str]:
-        return {folded(name) for name in names if name}
-
-    expected, ignored = fold(settings.target, *settings.features or ()), fold(*settings.ignore)
-    needed = expected | fold(settings.by, settings.groups)
-    as_text = fold(*settings.categorical, settings.groups, settings.by if settings.shift == "group" else None)
-
-    def is_used(name: str) -> bool:
-        return folded(name) in needed or (settings.features is None and folded(name) not in {"", *ignored})
-
-    return read_sheet(path, settings, Request(expected, is_used, lambda name: folded(name) in as_text))
-
-
-def parse_sheet(sheet: Sheet, settings: FrameSettings) -> tuple[Parsed, Chosen, NDArray[np.bool_]]:
+def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> tuple[Parsed, Chosen, NDArray[np.bool_]]:
     """The data, the columns that it came from, and which of the sheet's rows it kept."""
+    sheet = _read_table(settings, base) if isinstance(settings, TableSettings) else _run_loader(settings, base)
     names = [name for name in sheet.cells.columns if name]
     chosen = choose_columns(settings, names)
     if settings.features is None:
@@ -114,3 +105,56 @@ def _ranks(column: Column, settings: FrameSettings) -> NDArray[np.int64]:
     is_time = settings.shift == "time"
     values = column.times(settings.date_format) if is_time else column.numbers(": a gap or tail needs numbers")
     return np.unique(values, return_inverse=True)[1]
+
+
+def _read_table(settings: TableSettings, base: Path) -> Sheet:
+    def fold(*names: str | None) -> set[str]:
+        return {folded(name) for name in names if name}
+
+    expected, ignored = fold(settings.target, *settings.features or ()), fold(*settings.ignore)
+    needed = expected | fold(settings.by, settings.groups)
+    as_text = fold(*settings.categorical, settings.groups, settings.by if settings.shift == "group" else None)
+
+    def is_used(name: str) -> bool:
+        return folded(name) in needed or (settings.features is None and folded(name) not in {"", *ignored})
+
+    request = Request(expected, is_used, lambda name: folded(name) in as_text)
+    return read_sheet(located(base, settings.path), settings, request)
+
+
+def _run_loader(settings: LoaderSettings, base: Path) -> Sheet:
+    """Call the loader in the sweep file's folder, so that its paths mean what the file's do."""
+    arguments = settings.model_extra or {}
+    with chdir(base):
+        loader = own_code.load(own_code.snapshot(settings.loader, base), settings.loader)
+        _check_arguments(loader, arguments)
+        try:
+            loaded = loader(**arguments)
+        except Exception as error:
+            raise InputError(f"The loader failed: {own_code.describe(error)}") from error
+    return sheet_of(_as_frame(loaded, settings.target or "y"))
+
+
+def _check_arguments(loader: Any, arguments: dict[str, Any]) -> None:
+    if not callable(loader):
+        raise InputError("The loader is not a function.")
+    parameters = inspect.signature(loader).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in arguments.keys() - parameters.keys():
+            choices = [*parameters, *LoaderSettings.model_fields]
+            raise InputError(f"{key!r} is neither a setting nor an argument of the loader. {suggest(key, choices)}")
+
+
+def _as_frame(loaded: Any, target: str) -> pd.DataFrame:
+    try:
+        if isinstance(loaded, pd.DataFrame | dict):
+            return pd.DataFrame(loaded)
+        if isinstance(loaded, tuple) and len(loaded) == 2:
+            x, y = loaded
+            features = x if isinstance(x, pd.DataFrame) else pd.DataFrame(np.asarray(x)).add_prefix("x")
+            if target in features.columns:
+                raise ValueError(f"x already has a column {target!r}; set `target` to another name")
+            return features.assign(**{target: np.asarray(y).squeeze()})
+    except ValueError as error:
+        raise InputError(f"The loader's result is not a table with one target a row: {error}") from error
+    raise InputError(f"The loader returned a {type(loaded).__name__}, not a DataFrame, a dict of columns or (x, y).")
