@@ -26,7 +26,7 @@ def text_of(folder):
 
 def as_format_1(folder):
     manifest = json.loads((folder / "sweep.json").read_text())
-    for key in ("recipe", "repeats", "overlap"):
+    for key in ("recipe", "repeats", "overlap", "rows", "left_out"):
         del manifest["data"][0][key]
     (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 1}))
     return folder
@@ -44,6 +44,7 @@ def as_format_1(folder):
 def test_what_was_kept_together_is_said(doubled, entry, said):
     text = text_of(doubled(**entry))
     assert said in text and "compressed" in text and "outside the test set" not in text
+    assert "All 200 rows were used." in text
 
 
 def test_the_overlap_of_given_splits_is_counted(doubled, tmp_path):
@@ -53,11 +54,33 @@ def test_the_overlap_of_given_splits_is_counted(doubled, tmp_path):
     assert "50% of the test rows overlap" in " ".join(dataset_verdict(findings, findings.by_dataset[0]).cautions)
 
 
+def test_every_row_is_used_or_accounted_for(results, table, tmp_path):
+    header, *rows = pd.read_csv(table["path"]).to_csv(index=False).splitlines()
+    lacking = ["1.5,,2.5", "-999,,2.5", "1.5,2.5,-999"]
+    lines = ["Plant 7", header, "K,m/s,kW", *rows[:50], "# restarted", header, *lacking, *rows[50:], "9,9,9"]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    entry = {"path": str(tmp_path / "t.csv"), "missing": "drop", "missing_values": -999, "skip_rows": [109, 500]}
+    untidy, clean = (results(data=table | more, methods=["single"]) for more in (entry, {}))
+    assert (
+        "Of the table's 108 rows, 100 were kept. Left out: above the header (1), units (1), comment (1), repeated "
+        "header (1), in `skip_rows` (1), missing value (2) and code in `missing_values` (1)."
+    ) in text_of(untidy)
+    assert list(analyse(untidy).runs["run_id"]) == list(analyse(clean).runs["run_id"])
+
+
+def test_rows_that_no_index_file_names_are_counted(doubled, tmp_path):
+    np.savetxt(tmp_path / "train.txt", range(60))
+    np.savetxt(tmp_path / "test.txt", range(60, 70))
+    text = text_of(doubled(indices={part: str(tmp_path / f"{part}.txt") for part in ("train", "test")}))
+    assert "130 of the 200 rows are in no index file" in text and "All 200" not in text
+
+
 def test_an_earlier_recipe_is_described_as_it_was_and_paired_only_on_the_same_rows(doubled, results, table):
     entry = {"shift": "group", "by": "site"}
     old = as_format_1(doubled(**entry))
     text = text_of(old)
     assert "drawn at random, regardless of site" in text and "compressed" not in text and "together" not in text
+    assert "were used" not in text and "index file" not in text
     assert len(analyse([old, doubled(**entry)]).by_dataset) == 2
     plain = [as_format_1(results(data=table, methods=["single"])), results(data=table, methods=["dropout"])]
     assert len(analyse(plain).by_dataset) == 1

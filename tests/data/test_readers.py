@@ -151,6 +151,14 @@ def test_each_row_that_is_not_data_is_accounted_for(load, plant, caplog):
     assert "60 rows are data. These are not: 1 (above the header), 8 (empty), 9 (comment), 10 (repeated" in caplog.text
 
 
+@pytest.mark.parametrize(("name", "save"), [("t.csv", "to_csv"), ("t.xlsx", "to_excel"), ("t.parquet", "to_parquet")])
+def test_only_rows_that_exist_count_as_skipped(load, plant, name, save):
+    getattr(plant, save)(name, index=False)
+    last = 60 if name == "t.parquet" else 61
+    data = load(name, skip_rows=[5, last, last + 1, 500])
+    assert (data.rows, data.left_out) == (58, (("in `skip_rows`", 2),))
+
+
 def test_a_note_of_several_lines_is_one_cell_but_stray_quotes_are_refused(load, plant):
     noted = plant.assign(note=["cleaned, oiled,\nchecked, twice, by 2 of us"] + ["ok"] * 59)
     assert load(noted, ignore="note").digest == load(plant).digest

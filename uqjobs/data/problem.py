@@ -1,5 +1,6 @@
 """A data set: as parsed, as a results folder names it, and as one split for a model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from uqjobs.data.settings import Chosen
 from uqjobs.digests import digest_of
 from uqjobs.settings import Settings
 
@@ -52,6 +54,15 @@ class Parsed:
         return {name: array for name, array in arrays.items() if array is not None}
 
 
+class SourceTable(NamedTuple):
+    """A table as it was read on the submitting host."""
+
+    parsed: Parsed
+    chosen: Chosen
+    kept: NDArray[np.bool_]  # which of its data rows are in `parsed`
+    left_out: Mapping[str, int] = {}  # see DataRef
+
+
 class Sizes(NamedTuple):
     """The shape of one split. `features` counts the network's inputs, after encoding."""
 
@@ -74,6 +85,8 @@ class DataRef:
     recipe: int = 1  # see RECIPE
     repeats: int = 0  # the rows that repeat an earlier one and are kept with it
     overlap: tuple[int, ...] = ()  # for each split, the test rows that repeat a row of another part or share its group
+    rows: int = 0  # of the stored table; 0 if the data is drawn, or the folder too old to say
+    left_out: tuple[tuple[str, int], ...] = ()  # why rows of the user's table are not in it, and how many
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_sizes
 from uqjobs.data.encoding import is_constant, linear_range
-from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes
+from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes, SourceTable
 from uqjobs.data.settings import (
     MAX_SPLITS,
     Chosen,
@@ -55,7 +55,7 @@ class Sources:
     def __init__(self, base: Path) -> None:
         self.base = base
         self.tables: dict[str, Parsed] = {}
-        self._read: dict[str, tuple[Parsed, Chosen]] = {}
+        self._read: dict[str, SourceTable] = {}
 
     def reference(self, settings: DataSettings) -> DataRef:
         if isinstance(settings, CubicSettings):
@@ -65,7 +65,7 @@ class Sources:
         key = settings.model_dump_json(exclude={*_SPLITTING, "name", "splits", "shifted"})
         if key not in self._read:
             self._read[key] = _read(settings, self.base)
-        parsed, chosen = self._read[key]
+        parsed, chosen, _, left_out = self._read[key]
         if parsed.digest not in self.tables and settings.standardize and settings.kind != "uci":
             _name_wild_values(parsed, chosen, settings.name)
         self.tables[parsed.digest] = parsed
@@ -79,7 +79,6 @@ class Sources:
             rows = split_rows(parsed, settings, split, recipe)
             sizes.append(_checked_sizes(parsed, rows, split))
             overlap.append(count_overlap(parsed, rows))
-        repeats = count_repeats(parsed, recipe)
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
         resolved = settings.model_copy(update=chosen._asdict() | {"categorical": categorical, "splits": splits})
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
@@ -87,25 +86,33 @@ class Sources:
         later = [recipe] if recipe > 1 else []
         digest = digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings), *later])
         return DataRef(
-            resolved, digest, tuple(sizes), table=parsed.digest, recipe=recipe, repeats=repeats, overlap=tuple(overlap)
+            resolved,
+            digest,
+            tuple(sizes),
+            table=parsed.digest,
+            recipe=recipe,
+            repeats=count_repeats(parsed, recipe),
+            overlap=tuple(overlap),
+            rows=len(parsed.y),
+            left_out=tuple(left_out.items()),
         )
 
 
-def _read(settings: RowSettings, base: Path) -> tuple[Parsed, Chosen]:
+def _read(settings: RowSettings, base: Path) -> SourceTable:
     if isinstance(settings, UciSettings):
-        parsed, chosen = _parse_uci(settings)
-        kept = np.ones(len(parsed.y), bool)
+        table = _parse_uci(settings)
     else:
         from uqjobs.data.tabular.tables import parse_table  # it imports pandas
 
         assert isinstance(settings, TableSettings | LoaderSettings)
-        parsed, chosen, kept = parse_table(settings, base)
+        table = parse_table(settings, base)
     if settings.indices:
-        parsed = replace(parsed, roles=_read_index_files(settings.indices, base, len(kept))[:, kept])
-    return parsed, chosen
+        roles = _read_index_files(settings.indices, base, len(table.kept))[:, table.kept]
+        table = table._replace(parsed=replace(table.parsed, roles=roles))
+    return table
 
 
-def _parse_uci(settings: UciSettings) -> tuple[Parsed, Chosen]:
+def _parse_uci(settings: UciSettings) -> SourceTable:
     if settings.categorical:
         raise InputError("The UCI tables are all numbers, so `categorical` does not apply.")
     columns = read_uci(settings.dataset)
@@ -114,7 +121,8 @@ def _parse_uci(settings: UciSettings) -> tuple[Parsed, Chosen]:
         np.unique(columns[name], return_inverse=True)[1] if name else None for name in (chosen.by, chosen.groups)
     )
     x = np.stack([columns[name] for name in chosen.features])
-    return Parsed(x, columns[chosen.target].copy(), [None] * len(x), ranks, groups=groups), chosen
+    parsed = Parsed(x, columns[chosen.target].copy(), [None] * len(x), ranks, groups=groups)
+    return SourceTable(parsed, chosen, np.ones(len(parsed.y), bool))
 
 
 def _with_enough_validation_groups(parsed: Parsed, settings: RowSettings) -> RowSettings:

@@ -95,10 +95,11 @@ def _data_to_json(data: DataRef) -> dict[str, Any]:
 
 
 def _data_from_json(data: dict[str, Any]) -> DataRef:
-    """Format 1 has no `recipe`, `repeats` or `overlap`. Their defaults describe it."""
+    """Format 1 has no `recipe`, `repeats`, `overlap`, `rows` or `left_out`. Their defaults describe it."""
     settings = DATA_KINDS[data["settings"]["kind"]](**data["settings"])
     sizes = tuple(Sizes(*each) for each in data["sizes"])
-    reference = replace(DataRef(**data), settings=settings, sizes=sizes, overlap=tuple(data.get("overlap", ())))
+    overlap, left_out = tuple(data.get("overlap", ())), tuple(map(tuple, data.get("left_out", ())))
+    reference = replace(DataRef(**data), settings=settings, sizes=sizes, overlap=overlap, left_out=left_out)
     if reference.recipe > RECIPE:
         raise InputError("Its data was split and scaled by a newer uqjobs. Upgrade uqjobs.")
     return reference

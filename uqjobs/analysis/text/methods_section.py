@@ -8,7 +8,7 @@ from uqjobs.analysis.metrics import METRICS
 from uqjobs.analysis.planned_runs import describe_counts
 from uqjobs.analysis.text.training import describe_training
 from uqjobs.analysis.text.wording import counted, listing, value_text
-from uqjobs.data.problem import FEW_ROWS, DataRef
+from uqjobs.data.problem import FEW_ROWS, DataRef, Sizes
 from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings, tells_noise
 from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
 
@@ -58,7 +58,8 @@ def _data(findings: Findings, comparison: Comparison) -> str:
         if data.shift != "none":
             region = SHIFTS[data.shift].format(share=f"{shifted_share(data):.0%}", by=data.by or "each feature in turn")
             text += f" The test rows include {region}, held out as shifted (ood)."
-        text = " ".join([text, *_kept_apart(comparison.data, data), *filter(None, [_overlap(comparison)])])
+        more = [*_unused_rows(comparison.data, sizes), *_kept_apart(comparison.data, data), _overlap(comparison)]
+        text = " ".join(filter(None, [text, *more]))
     calibrated = [each for each in findings.planned.settings_on(comparison.dataset) if each.data.sizes[0].calibration]
     if calibrated:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
@@ -74,6 +75,20 @@ def _data(findings: Findings, comparison: Comparison) -> str:
         scaling += " Feature values far outside the usual range of those rows were compressed first"
         scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
     return f"{text} {scaling}"
+
+
+def _unused_rows(data: DataRef, sizes: list[Sizes]) -> Iterator[str]:
+    if not data.rows:
+        return
+    if data.left_out:
+        reasons = listing(f"{why} ({count:,})" for why, count in data.left_out)
+        total = data.rows + sum(count for _, count in data.left_out)
+        yield f"Of the table's {total:,} rows, {data.rows:,} were kept. Left out: {reasons}."
+    unnamed = {data.rows - size.train - size.validation - size.calibration - size.test for size in sizes}
+    if any(unnamed):
+        yield f"In each split, {_span(unnamed)} of the {data.rows:,} rows are in no index file, and were not used."
+    elif not data.left_out:
+        yield f"All {data.rows:,} rows were used."
 
 
 def _kept_apart(data: DataRef, settings: RowSettings) -> Iterator[str]:

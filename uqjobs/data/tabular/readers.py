@@ -88,7 +88,7 @@ def _read_workbook(path: Path, dialect: Dialect, request: Request) -> Sheet:
     header = find_header(tops[name], dialect, request.expected)
     cells = sheets[name].set_axis(sheets[name].index + 1).iloc[header.start :]
     cells = cells.mask(cells == "")
-    skipped = dict.fromkeys(dialect.skip_rows, LISTED)
+    skipped = {number: LISTED for number in dialect.skip_rows if number <= len(sheets[name])}
     skipped |= other_rows(cells[~cells.index.isin(skipped)].infer_objects(), header)
     # Marks matter only for numbers that are stored as text.
     values = [at for at in cells if at < len(header.names) and request.holds_values(header.names[at])]
@@ -141,6 +141,11 @@ class _DelimitedReader:
             self.as_text |= unsure
             del cells
             cells = self._read()
+        # `skip_rows` may list rows past the end of the file.
+        last = cells.index[-1] if len(cells) else self.header.start
+        if beyond := sorted(number for number in {*self.dialect.skip_rows} if number > last):
+            for number in [number for number, row in self._rows(beyond) if not row]:
+                del self.skipped[number]
         return make_sheet(cells, self.header, self._marks(cells), self.skipped)._replace(source="text")
 
     def _read(self) -> pd.DataFrame:

@@ -296,7 +296,7 @@ def sheet_of(frame: pd.DataFrame, skip_rows: Collection[int] | None = None) -> S
     frame = frame.reset_index(drop=not any(frame.index.names))
     cells = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).set_axis(range(frame.shape[1]), axis="columns")
     header = Header(column_names(frame.columns), ())
-    skipped = dict.fromkeys(skip_rows or (), LISTED)
+    skipped = {number: LISTED for number in skip_rows or () if number in cells.index}
     return make_sheet(cells, header, Marks(), skipped)._replace(source="frame" if skip_rows is None else "file")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections import Counter
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from uqjobs import own_code
-from uqjobs.data.problem import Parsed
+from uqjobs.data.problem import Parsed, SourceTable
 from uqjobs.data.settings import Chosen, FrameSettings, LoaderSettings, TableSettings, choose_columns, folded
 from uqjobs.data.tabular.checks import check_target, find_summary, missing_code
 from uqjobs.data.tabular.columns import Column, missing_codes
@@ -23,8 +24,7 @@ from uqjobs.files import located
 log = logging.getLogger("uqjobs")
 
 
-def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> tuple[Parsed, Chosen, NDArray[np.bool_]]:
-    """The data, the columns that it came from, and which of the sheet's rows it kept."""
+def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceTable:
     sheet = _read_table(settings, base) if isinstance(settings, TableSettings) else _run_loader(settings, base)
     names = [name for name in sheet.cells.columns if name]
     chosen = choose_columns(settings, names)
@@ -35,7 +35,11 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> tuple[P
     codes = missing_codes(settings.missing_values, names)
     columns = {name: Column(sheet, name) for name in used}
     kept = _complete_rows(columns, codes, chosen, settings)
+    left_out = Counter(why for _, why in sorted(sheet.skipped.items()))
     if not kept.all():
+        is_empty = np.any([column.missing(name in chosen.categorical, ()) for name, column in columns.items()], axis=0)
+        dropped = {"missing value": is_empty, "code in `missing_values`": ~kept & ~is_empty}
+        left_out.update({why: int(rows.sum()) for why, rows in dropped.items() if rows.any()})
         sheet = sheet._replace(cells=sheet.cells[kept])
         columns = {name: Column(sheet, name) for name in used}
     y = columns[chosen.target].numbers(": the target must be a number")
@@ -54,7 +58,7 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> tuple[P
             "If it is data, set `allow: [summary_rows]`."
         )
     check_target(columns[chosen.target], y, settings)
-    return Parsed(x, y, categories, ranks, groups=groups), chosen, kept
+    return SourceTable(Parsed(x, y, categories, ranks, groups=groups), chosen, kept, left_out)
 
 
 def _check_all_named(sheet: Sheet) -> None:
