@@ -147,6 +147,9 @@ def _locate_header(rows: Sequence[Row], dialect: Dialect, expected: Collection[s
     # numpy's header is a comment, but one of the last before the data.
     near_data = [at for at in holding if not all(row.is_comment for row in rows[at : at + 3])] or holding
     index = max(near_data[: _ROWS_COMPARED if most else 5], key=likeness)
+    if not rows[index].is_comment:  # of joined exports, only the first may have units below its header
+        names = column_names(rows[index])
+        index = next(at for at in holding if not rows[at].is_comment and column_names(rows[at]) == names)
     return rows[index], index + 1
 
 
