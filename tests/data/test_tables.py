@@ -165,6 +165,14 @@ def test_what_is_only_suspect_gets_a_notice(load, plant, caplog):
     assert "Row 6 of column 'temp' ('-999') looks like a missing value's code" in caplog.text
 
 
+def test_a_code_in_a_feature_gets_one_notice_and_hides_no_other_wild_value(load, plant, caplog):
+    coded = with_cell(plant, "temp", -9999)
+    load(coded)
+    assert len(caplog.records) == 1 and "looks like a missing value's code" in caplog.text
+    load(with_cell(with_cell(coded, "temp", 3000, row=9), "pressure", 1e9))
+    assert "'temp' (1 of 60 rows, such as 3000), 'pressure' (1 of 60 rows, such as 1e+09)" in caplog.text
+
+
 def test_codes_may_be_declared_for_one_column_and_in_words(load, plant):
     plant = with_cell(plant, "count", 0, row=9)
     coded = with_cell(with_cell(plant, "pressure", "0.0"), "site", "Unknown", row=8)

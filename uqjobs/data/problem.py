@@ -61,6 +61,7 @@ class SourceTable(NamedTuple):
     chosen: Chosen
     kept: NDArray[np.bool_]  # which of its data rows are in `parsed`
     left_out: Mapping[str, int] = {}  # see DataRef
+    codes: Mapping[str, float] = {}  # in features, the likely codes for a missing value that a notice has named
 
 
 class Sizes(NamedTuple):

@@ -65,9 +65,10 @@ class Sources:
         key = settings.model_dump_json(exclude={*_SPLITTING, "name", "splits", "shifted"})
         if key not in self._read:
             self._read[key] = _read(settings, self.base)
-        parsed, chosen, _, left_out = self._read[key]
+        table = self._read[key]
+        parsed, chosen = table.parsed, table.chosen
         if parsed.digest not in self.tables and settings.standardize and settings.kind != "uci":
-            _name_wild_values(parsed, chosen, settings.name)
+            _name_wild_values(table, settings.name)
         self.tables[parsed.digest] = parsed
         if not settings.standardize:
             _check_fits_float32(parsed, chosen)
@@ -94,7 +95,7 @@ class Sources:
             repeats=count_repeats(parsed, recipe),
             overlap=tuple(overlap),
             rows=len(parsed.y),
-            left_out=tuple(left_out.items()),
+            left_out=tuple(table.left_out.items()),
         )
 
 
@@ -165,12 +166,12 @@ def _checked_sizes(parsed: Parsed, rows: Split, split: int) -> Sizes:
     return Sizes(features, len(train), len(validation), len(calibration), len(test))
 
 
-def _name_wild_values(parsed: Parsed, chosen: Chosen, dataset: str) -> None:
+def _name_wild_values(table: SourceTable, dataset: str) -> None:
     found = []
-    for name, values, categories in zip(chosen.features, parsed.x, parsed.categories, strict=True):
+    for name, values, categories in zip(table.chosen.features, table.parsed.x, table.parsed.categories, strict=True):
         if categories is None:
             low, high = linear_range(values)
-            if (wild := values[(values < low) | (values > high)]).size:
+            if (wild := values[((values < low) | (values > high)) & (values != table.codes.get(name, np.nan))]).size:
                 found.append(f"{name!r} ({wild.size:,} of {len(values):,} rows, such as {wild[0]:g})")
     if found:
         more = f" and {len(found) - 3} more columns" if len(found) > 3 else ""

@@ -47,9 +47,16 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
     groups = columns[chosen.groups].categories()[0] if chosen.groups else None
     x = np.empty((len(chosen.features), len(y)))
     categories: list[list[str] | None] = []
+    likely_codes = {}
     for position, name in enumerate(chosen.features):
-        x[position], labels = _feature(columns.pop(name), chosen, settings)
+        column = columns.pop(name)
+        x[position], labels = _feature(column, chosen, settings)
         categories.append(labels)
+        if labels is None and (code := missing_code(x[position])) is not None:
+            likely_codes[name] = code
+            remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
+            fault = column.fault(x[position] == code, "looks like a missing value's code", remedy)
+            log.warning("%s: %s", settings.name, fault)
     numbers = [values for values, labels in zip(x, categories, strict=True) if labels is None]
     if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers)):
         skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
@@ -58,7 +65,7 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
             "If it is data, set `allow: [summary_rows]`."
         )
     check_target(columns[chosen.target], y, settings)
-    return SourceTable(Parsed(x, y, categories, ranks, groups=groups), chosen, kept, left_out)
+    return SourceTable(Parsed(x, y, categories, ranks, groups=groups), chosen, kept, left_out, likely_codes)
 
 
 def _check_all_named(sheet: Sheet) -> None:
@@ -97,9 +104,6 @@ def _feature(column: Column, chosen: Chosen, settings: FrameSettings) -> tuple[N
     values = column.numbers(", or list the column in `categorical` or `ignore`")
     if settings.features is None and column.name != chosen.by:
         column.check_is_measurement(values, is_only_feature=len(chosen.features) == 1)
-    if (code := missing_code(values)) is not None:
-        remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
-        log.warning("%s: %s", settings.name, column.fault(values == code, "looks like a missing value's code", remedy))
     return values, None
 
 
