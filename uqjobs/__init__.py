@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from uqjobs.launch.run import run
     from uqjobs.launch.slurm.cancel import cancel
     from uqjobs.launch.status import status
-    from uqjobs.methods.base import Batch, Method, Prediction
+    from uqjobs.methods.base import Batch, Method
+    from uqjobs.scoring.prediction import Prediction
     from uqjobs.store.results import load_curves, load_failures, load_predictions, load_runs
 
 __all__ = [
@@ -36,7 +37,7 @@ __all__ = [
 _HOMES = {
     "Batch": "methods.base",
     "Method": "methods.base",
-    "Prediction": "methods.base",
+    "Prediction": "scoring.prediction",
     "cancel": "launch.slurm.cancel",
     "check": "launch.check",
     "load_curves": "store.results",

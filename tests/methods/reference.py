@@ -8,7 +8,7 @@ from uqjobs.data.cubic import Draw, cubic_problem
 from uqjobs.methods.base import Batch
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
-from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.predictive import Mixture
 from uqjobs.sweep.load import load_sweep
 from uqjobs.training.loading import load_method, load_network
 
@@ -52,10 +52,10 @@ def _score(method, models, problem):
         None if field[0] is None else torch.stack(field)[:, None].double() for field in zip(*passes, strict=True)
     )
     if aleatoric is None:
-        raw = Predictive(mean, torch.zeros_like(mean), torch.zeros_like(mean))
+        raw = Mixture(mean, torch.zeros_like(mean), torch.zeros_like(mean))
         predictive = Calibration(method.as_gaussian, torch.tensor([[problem.noise_var]]).double()).apply(raw)
     else:
-        predictive = Predictive(mean, aleatoric, epistemic, df)
+        predictive = Mixture(mean, aleatoric, epistemic, df)
     points = metrics.describe(predictive, None) | metrics.score(predictive, None, y)
     columns = {name: value.numpy() for name, value in points.items()}
     found = metrics.run_metrics(columns, y.numpy(), problem.truth[np.newaxis], problem.ood[np.newaxis])

@@ -5,12 +5,12 @@ from scipy import optimize, stats
 
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import conformity, fit_noise, fit_stretch
-from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.predictive import Mixture
 
 
 def gaussians(mean, aleatoric, epistemic=0.0):
     fields = (torch.as_tensor(value, dtype=torch.float64) for value in (mean, aleatoric, epistemic))
-    return Predictive(*(field[None] for field in torch.broadcast_tensors(*fields)))
+    return Mixture(*(field[None] for field in torch.broadcast_tensors(*fields)))
 
 
 def metrics_of(predictive, y, ood=None, scores=None):
@@ -58,7 +58,7 @@ def test_what_does_not_apply_is_not_a_number():
 def test_noise_and_stretch_maximise_the_likelihood():
     generator = torch.Generator().manual_seed(0)
     loc, y = (torch.randn(shape, generator=generator, dtype=torch.float64) for shape in [(20, 1, 500), (1, 500)])
-    raw = Predictive(0.5 * loc, torch.zeros_like(loc), torch.zeros_like(loc))
+    raw = Mixture(0.5 * loc, torch.zeros_like(loc), torch.zeros_like(loc))
     narrow = raw.with_noise(torch.tensor(0.01))
     for candidate, fitted in ((raw.with_noise, fit_noise(raw, y, False)), (narrow.stretched, fit_stretch(narrow, y))):
         best = optimize.minimize_scalar(

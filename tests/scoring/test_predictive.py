@@ -7,7 +7,7 @@ import torch
 from scipy import integrate, optimize, special, stats
 
 from uqjobs.scoring.densities import log_peak, student_cdf_and_pdf
-from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.predictive import Mixture
 from uqjobs.stacking.rewrites import REWRITES
 
 LEVELS = [0.025, 0.25, 0.5, 0.95]
@@ -20,7 +20,7 @@ def random_mixture(components, student, separation=1.0, points=6):
     laws = stats.t(df, loc, scale) if student else stats.norm(loc, scale)
     fields = loc, 0.75 * scale**2, 0.25 * scale**2, df
     return (
-        Predictive(*(None if field is None else torch.tensor(field) for field in fields)),
+        Mixture(*(None if field is None else torch.tensor(field) for field in fields)),
         laws,
         rng.normal(0, 3, points),
     )
@@ -66,12 +66,12 @@ def test_digamma():
 
 
 def test_nll_is_finite_a_hundred_deviations_out():
-    ours = Predictive(torch.zeros(3, 1), torch.ones(3, 1), torch.zeros(3, 1))
+    ours = Mixture(torch.zeros(3, 1), torch.ones(3, 1), torch.zeros(3, 1))
     assert ours.log_prob(torch.tensor([100.0])).item() == pytest.approx(stats.norm.logpdf(100))
 
 
 def test_two_degrees_of_freedom_give_finite_scores():
-    ours = Predictive(*torch.tensor([0.0, 1, 1, 2], dtype=torch.float64).view(4, 1, 1))
+    ours = Mixture(*torch.tensor([0.0, 1, 1, 2], dtype=torch.float64).view(4, 1, 1))
     assert ours.epistemic_var.isfinite().all()
     expected = optimize.brentq(lambda x: stats.t.cdf(x, 2, scale=2**0.5) - 0.975, 0, 100)
     assert ours.quantiles([0.975]).item() == pytest.approx(expected, rel=1e-5)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from uqjobs.methods.catalog import MethodSettings
 from uqjobs.methods.networks.base import Network
+from uqjobs.scoring.prediction import Prediction
 
 
 class Batch(NamedTuple):
@@ -17,18 +18,6 @@ class Batch(NamedTuple):
     train_rows: Tensor  # (): the size of the training set, which scales a KL term
     progress: Tensor  # (): the share of the training steps that is done
     noise_var: Tensor | None = None  # (): where the data set tells the noise level
-
-
-class Prediction(NamedTuple):
-    """A Gaussian with variance `aleatoric + epistemic` or, given `df`, a Student-t with that squared scale.
-
-    Each field is `(rows,)`, or `(components, rows)` for an equal mixture. Passes and members are mixed in likewise.
-    """
-
-    mean: Tensor
-    aleatoric: Tensor | None = None  # None asks for one noise level, fitted on validation rows unless it is known
-    epistemic: Tensor | None = None  # beyond the disagreement of components
-    df: Tensor | None = None
 
 
 class Method(MethodSettings):

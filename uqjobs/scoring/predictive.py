@@ -1,10 +1,11 @@
-"""The predictive distribution at each point: an equal mixture of Gaussians or of Student-ts."""
+"""The predictive distribution at each point: what every kind gives, and the mixtures of Gaussians or Student-ts."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -17,57 +18,109 @@ CRPS_NODES = 81
 CRPS_REACH = 7.0  # the outermost node lies sinh(7), some 550, spreads from the mean
 
 
+class Predictive(ABC):
+    """A distribution of the target at each point. Targets, moments and scores have the shape `(*points)`."""
+
+    mean: Tensor
+    aleatoric_var: Tensor
+    epistemic_var: Tensor
+
+    @abstractmethod
+    def log_prob(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def cdf(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def quantiles(self, levels: Sequence[float]) -> Tensor:
+        """`(levels, *points)`."""
+
+    @abstractmethod
+    def crps(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def affine(self, shift: Tensor | float, scale: Tensor | float) -> Self:
+        """The distribution of `shift + scale * target`, for a positive scale. Both broadcast to the points."""
+
+    def quantile(self, level: float) -> Tensor:
+        return self.quantiles([level])[0]
+
+    @cached_property
+    def spread(self) -> Tensor:
+        """The standard deviation."""
+        return (self.aleatoric_var + self.epistemic_var).sqrt()
+
+    def stretched(self, factor: Tensor) -> Self:
+        """The same shape around the same mean, `factor` times as wide."""
+        return self.affine(self.mean * (1 - factor), factor)
+
+    def gaussian(self) -> "Mixture":
+        """The single Gaussian with the same mean and variances."""
+        return Mixture(self.mean[None], self.aleatoric_var[None], self.epistemic_var[None])
+
+    def with_noise(self, variance: Tensor) -> Self:
+        """With this aleatoric variance, for a model that predicts none."""
+        raise NotImplementedError(f"{type(self).__name__} include the noise.")
+
+
 @dataclass(frozen=True)
-class Predictive:
-    """Every field has the shape `(components, *points)`. A component's squared scale is `aleatoric + epistemic`."""
+class Mixture(Predictive):
+    """Of Gaussians or Student-ts, each with the squared scale `aleatoric + epistemic`.
+
+    Every tensor has the shape `(components, *points)`.
+    """
 
     loc: Tensor
     aleatoric: Tensor
     epistemic: Tensor
     df: Tensor | None = None
+    weights: Tensor | None = None  # they sum to one; None is equal weights
+    modes: int = 1  # so many consecutive components are one model's noise; the models weigh the same, and disagree
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        df = None if self.df is None else function(self.df)
-        return type(self)(function(self.loc), function(self.aleatoric), function(self.epistemic), df)
+        fields = {name: getattr(self, name) for name in ("loc", "aleatoric", "epistemic", "df", "weights")}
+        changed: dict[str, Any] = {name: function(field) for name, field in fields.items() if field is not None}
+        return replace(self, **changed)
 
     def with_noise(self, variance: Tensor) -> Self:
         return replace(self, aleatoric=variance.expand_as(self.loc))
 
+    def affine(self, shift: Tensor | float, scale: Tensor | float) -> Self:
+        return self._scaled(shift + scale * self.loc, scale)
+
     def stretched(self, factor: Tensor) -> Self:
-        """The same shape around the same mean, `factor` times as wide."""
-        loc = self.mean + factor * (self.loc - self.mean)
-        return type(self)(loc, self.aleatoric * factor**2, self.epistemic * factor**2, self.df)
-
-    def gaussian(self) -> Self:
-        """The single Gaussian with the same mean and variances."""
-        return type(self)(self.mean[None], self.aleatoric_var[None], self.epistemic_var[None])
+        return self._scaled(self.mean + factor * (self.loc - self.mean), factor)
 
     @cached_property
-    def mean(self) -> Tensor:
-        return self.loc.mean(0)
+    def mean(self) -> Tensor:  # type: ignore[override]
+        return self._average(self.loc)
 
     @cached_property
-    def aleatoric_var(self) -> Tensor:
-        return self._mean_variance(self.aleatoric)
+    def aleatoric_var(self) -> Tensor:  # type: ignore[override]
+        noise = self._mean_variance(self.aleatoric)
+        return noise if self.modes == 1 else noise + self._mean_square(self.loc - self._model_means)
 
     @cached_property
-    def epistemic_var(self) -> Tensor:
-        return self._disagreement + self._mean_variance(self.epistemic)
+    def epistemic_var(self) -> Tensor:  # type: ignore[override]
+        if self.modes > 1 and self.modes == len(self.loc):
+            return self._mean_variance(self.epistemic)  # one model's disagreement is zero, not a rounding error
+        return self._mean_square(self._model_means - self.mean) + self._mean_variance(self.epistemic)
 
     @cached_property
     def spread(self) -> Tensor:
         """The standard deviation, leaving out the tails of a Student-t, which can make it arbitrarily large."""
-        return (self._disagreement + self._squared_scale.mean(0)).sqrt()
+        return (self._mean_square(self.loc - self.mean) + self._average(self._squared_scale)).sqrt()
 
     def log_prob(self, y: Tensor) -> Tensor:
         components = log_density(y, self.loc, self._squared_scale, self.df)
+        if self.weights is not None:
+            return (components + self.weights.log()).logsumexp(0)
         return components[0] if len(components) == 1 else components.logsumexp(0) - math.log(len(components))
 
     def cdf(self, y: Tensor) -> Tensor:
-        return self._standard((y - self.loc) / self._scale)[0].mean(0).clamp(0, 1)
+        return self._average(self._standard((y - self.loc) / self._scale)[0]).clamp(0, 1)
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
-        """`(levels, *points)`."""
         return torch.stack([self._quantile(level) for level in levels])
 
     def crps(self, y: Tensor) -> Tensor:
@@ -75,7 +128,7 @@ class Predictive:
         z = (y - self.loc) / self._scale
         cdf, pdf = self._standard(z)
         tails = 1 if self.df is None else (self.df + z.square()) / (self.df - 1)
-        return (self._scale * (z * (2 * cdf - 1) + 2 * pdf * tails)).mean(0) - self._half_mean_distance()
+        return self._average(self._scale * (z * (2 * cdf - 1) + 2 * pdf * tails)) - self._half_mean_distance()
 
     @cached_property
     def _squared_scale(self) -> Tensor:
@@ -86,18 +139,31 @@ class Predictive:
         return self._squared_scale.sqrt()
 
     @cached_property
-    def _disagreement(self) -> Tensor:
-        return (self.loc - self.mean).square().mean(0)
+    def _model_means(self) -> Tensor:
+        """For each component, the mean of the model that it belongs to."""
+        if self.weights is None:
+            return self.loc
+        sums = (self.weights * self.loc).unflatten(0, (-1, self.modes)).sum(1, keepdim=True)
+        return (sums * len(sums)).expand(-1, self.modes, *self.mean.shape).flatten(0, 1)
 
     @cached_property
     def _peak(self) -> Tensor:
         assert self.df is not None
         return log_peak(self.df).exp()
 
+    def _scaled(self, loc: Tensor, scale: Tensor | float) -> Self:
+        return replace(self, loc=loc, aleatoric=self.aleatoric * scale**2, epistemic=self.epistemic * scale**2)
+
+    def _average(self, values: Tensor) -> Tensor:
+        return values.mean(0) if self.weights is None else (values * self.weights).sum(0)
+
+    def _mean_square(self, values: Tensor) -> Tensor:
+        return self._average(values.square())
+
     def _mean_variance(self, squared_scale: Tensor) -> Tensor:
         if self.df is not None:
             squared_scale = squared_scale * self.df / (self.df - 2).clamp(min=MIN_EXCESS_DF)
-        return squared_scale.mean(0)
+        return self._average(squared_scale)
 
     def _standard(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return normal_cdf_and_pdf(z) if self.df is None else student_cdf_and_pdf(z, self.df, self._peak)
@@ -119,9 +185,9 @@ class Predictive:
         x = x.clamp(low, high)
         for remaining in reversed(range(rounds)):
             cdf, pdf = self._standard((x - self.loc).div_(self._scale))
-            error = cdf.mean(0).sub_(level)
+            error = self._average(cdf).sub_(level)
             low, high = torch.where(error < 0, x, low), torch.where(error < 0, high, x)
-            newton = x - error / pdf.div_(self._scale).mean(0)
+            newton = x - error / self._average(pdf.div_(self._scale))
             inside, unsettled = (newton >= low) & (newton <= high), error.abs() > QUANTILE_TOLERANCE
             x = torch.where(inside, newton, torch.where(unsettled, (low + high) / 2, x))
             if not unsettled.all():
@@ -133,15 +199,16 @@ class Predictive:
         return x
 
     def _half_mean_distance(self) -> Tensor:
-        components = len(self.loc)
+        components, weights = len(self.loc), self.weights
         if self.df is None:
-            total = self._scale.sum(0) / math.sqrt(math.pi)
+            total = (self._scale if weights is None else self._scale * weights.square()).sum(0) / math.sqrt(math.pi)
             for offset in range(1, components):
                 scale = (self._squared_scale[offset:] + self._squared_scale[:-offset]).mul_(2).sqrt_()
                 z = (self.loc[offset:] - self.loc[:-offset]).div_(scale)
                 bump = z.square().neg_().exp_().div_(math.sqrt(math.pi))
-                total += bump.addcmul_(z, z.erf()).mul_(scale).sum(0)
-            return total / components**2
+                distances = bump.addcmul_(z, z.erf()).mul_(scale)
+                total += (distances if weights is None else distances * weights[offset:] * weights[:-offset]).sum(0)
+            return total / components**2 if weights is None else total
         if components == 1:
             df = self.df[0]
             wider = log_peak(2 * df - 1).exp() * (df * (2 * df - 1)).sqrt()

@@ -10,7 +10,7 @@ from torch import Tensor
 from uqjobs.data.problem import Problem, Sizes
 from uqjobs.folder import Folder
 from uqjobs.scoring.fitted import Fitted
-from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.predictive import Mixture, Predictive
 from uqjobs.stacking.noise import Phase, network_key, step_keys
 from uqjobs.stacking.programs import aligned
 from uqjobs.sweep.runs import Run
@@ -78,9 +78,7 @@ class FittedNetworks(Fitted):
         fields = dict(zip(names, by_field.flatten(1, 3).flatten(-2)[..., :points], strict=True))
         fields = with_sound_variances(self.programs.method, fields)
         zero = fields["mean"].new_zeros(()).expand_as(fields["mean"])
-        return Predictive(
-            fields["mean"], fields.get("aleatoric", zero), fields.get("epistemic", zero), fields.get("df")
-        )
+        return Mixture(fields["mean"], fields.get("aleatoric", zero), fields.get("epistemic", zero), fields.get("df"))
 
     def _outputs(self, chunks: Tensor) -> Tensor:
         """From `(runs, chunks, values)` to `(chunks, passes, networks, values)`."""
