@@ -7,7 +7,7 @@ from uqjobs.errors import InputError
 
 if TYPE_CHECKING:
     from uqjobs.analysis.report import report
-    from uqjobs.inference import predict
+    from uqjobs.inference import load_model, load_split, predict
     from uqjobs.launch.check import check
     from uqjobs.launch.run import run
     from uqjobs.launch.slurm.cancel import cancel
@@ -25,8 +25,10 @@ __all__ = [
     "check",
     "load_curves",
     "load_failures",
+    "load_model",
     "load_predictions",
     "load_runs",
+    "load_split",
     "predict",
     "report",
     "run",
@@ -42,8 +44,10 @@ _HOMES = {
     "check": "launch.check",
     "load_curves": "store.results",
     "load_failures": "store.results",
+    "load_model": "inference",
     "load_predictions": "store.results",
     "load_runs": "store.results",
+    "load_split": "inference",
     "predict": "inference",
     "report": "analysis.report",
     "run": "launch.run",

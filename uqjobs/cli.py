@@ -14,7 +14,7 @@ from uqjobs.errors import InputError
 
 app = typer.Typer(
     help="Sweeps of uncertainty methods on Slurm or a laptop, ending in a report.",
-    epilog="Exit status: 0 done or submitted, 1 some runs failed, 2 bad input, 130 interrupted.",
+    epilog="Exit status: 0 done or submitted, 1 some runs failed or none was scored, 2 bad input, 130 interrupted.",
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
@@ -40,9 +40,10 @@ def run(
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="What to train on.")] = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and write nothing.")] = False,
     no_report: Annotated[bool, typer.Option("--no-report", help="Do not build the report.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Train one run in this process, untraced.")] = False,
 ) -> None:
     """Train what the results folder lacks, then build the report."""
-    from uqjobs.launch.terminal import print_outcome
+    from uqjobs.launch.terminal import print_debugged, print_outcome
 
     outcome = uqjobs.run(
         sweep,
@@ -54,7 +55,10 @@ def run(
         device=device,
         dry_run=dry_run,
         report=not no_report,
+        debug=debug,
     )
+    if debug:
+        print_debugged(outcome.directory)
     print_outcome(outcome)
     raise typer.Exit(0 if outcome.ok else 1)
 

@@ -97,6 +97,11 @@ class Folder:
         return self.root / "jobs"
 
     @property
+    def debug(self) -> Path:
+        """A results folder of its own, for the one run of the latest `--debug`."""
+        return self.root / "debug"
+
+    @property
     def report(self) -> Path:
         return self.root / "report"
 

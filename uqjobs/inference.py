@@ -1,8 +1,10 @@
-"""Apply a saved model to a new table."""
+"""What a results folder gives back: saved models, predictions from them, and the rows of each split."""
 
 import logging
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -10,8 +12,8 @@ from uqjobs.analysis.selection import choose
 from uqjobs.analysis.text.escaping import csv
 from uqjobs.data.encoding import encode
 from uqjobs.data.settings import Reading
-from uqjobs.data.stored import load_problem
-from uqjobs.data.tabular.new_rows import read_new_rows
+from uqjobs.data.stored import load_columns, load_problem
+from uqjobs.data.tabular.new_rows import NewRows, read_new_rows
 from uqjobs.data.tabular.spelling import is_mixed
 from uqjobs.errors import InputError, suggest
 from uqjobs.files import atomically
@@ -22,7 +24,15 @@ from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Run
 from uqjobs.sweep.validation import validate
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from uqjobs.scoring.predictive import Predictive
+    from uqjobs.training.saved_models import SavedModel
+
 log = logging.getLogger("uqjobs")
+
+type Table = str | Path | pd.DataFrame
 
 ADDED = (
     "mean",
@@ -33,9 +43,129 @@ ADDED = (
 )
 
 
+class Model:
+    """One run's saved model. Tables have the columns that it was trained on, and `reading` is as for `predict`."""
+
+    def __init__(self, folder: Folder, row: pd.Series) -> None:
+        self.run = row  # its row of `load_runs`
+        setting = next(setting for setting in read_manifest(folder).settings if setting.digest == row.setting)
+        self._folder, self._run = folder, Run(row.run_id, setting, int(row.split), int(row.seed))
+        self._problem = load_problem(folder.data, setting.data, self._run.split, self._run.seed)
+        # The module and the estimator predict (y - y_shift) / y_scale.
+        self.y_shift, self.y_scale = self._problem.y_shift, self._problem.y_scale
+
+    def __repr__(self) -> str:
+        return f"{self.run.method} on {self.run.dataset}, split {self.run.split}, seed {self.run.seed}"
+
+    def predict(self, table: Table, **reading: Any) -> pd.DataFrame:
+        """Each row's mean, standard deviations and central intervals, in original units."""
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        return pd.DataFrame(self._describe(self._read(table, reading)), index)
+
+    def distribution(self, table: Table, **reading: Any) -> "Predictive":
+        """The rows' predictive distributions, in original units. Conformal intervals are in `predict` only."""
+        return self._saved.distribution(self.inputs(table, **reading).numpy())
+
+    def inputs(self, table: Table, **reading: Any) -> "Tensor":
+        """The rows as the module or the estimator takes them: encoded and scaled, `(rows, features)`."""
+        import torch
+
+        return torch.from_numpy(encode(self._read(table, reading).features, self._problem.encoding))
+
+    @property
+    def module(self) -> "nn.Module":
+        """A copy of the trained network in eval mode, or an `nn.ModuleList` of an ensemble's."""
+        return self._saved.module
+
+    @property
+    def estimator(self) -> Any:
+        return self._saved.estimator
+
+    @cached_property
+    def _saved(self) -> "SavedModel":
+        from uqjobs.training.saved_models import SavedModel  # late, since torch is slow to import
+
+        return SavedModel(self._folder, self.run.attempt, self._run, self._problem)
+
+    def _read(self, table: Table, reading: dict[str, Any]) -> NewRows:
+        given = validate(Reading, reading, lambda key: f"`{key}`" if key else "The reading settings")
+        return read_new_rows(table, self._run.setting.data.settings, self._problem.encoding, given)
+
+    def _describe(self, rows: NewRows) -> dict[str, Any]:
+        points = self._saved.describe(encode(rows.features, self._problem.encoding))
+        variances = points["aleatoric_var"], points["epistemic_var"]
+        ends = (points[name] for interval in INTERVALS.values() for name in interval)
+        added = (points["mean"], sum(variances) ** 0.5, *(variance**0.5 for variance in variances), *ends)
+        return dict(zip(ADDED, added, strict=True))
+
+
+@dataclass(frozen=True)
+class SplitRows:
+    """Each part's features and target in original units, indexed by `point` as in `load_predictions`."""
+
+    train: pd.DataFrame
+    validation: pd.DataFrame
+    calibration: pd.DataFrame
+    test: pd.DataFrame
+    target: str
+    ood: pd.Series | None  # which test rows are shifted, where any are
+
+
+def load_model(
+    directory: str | Path,
+    *,
+    method: str | None = None,
+    dataset: str | None = None,
+    split: int | None = None,
+    seed: int | None = None,
+    run_id: str | None = None,
+) -> Model:
+    """The model that `predict` would choose, or that of one row of `load_runs`, by its `run_id`."""
+    wanted = {"run_id": run_id, "dataset": dataset, "method": method, "split": split, "seed": seed}
+    model = Model(Folder(Path(directory)), _chosen_run(load_runs(directory), **wanted))
+    _ = model._saved  # so that missing weights are an error here, and not at the first prediction
+    return model
+
+
+def load_split(
+    directory: str | Path,
+    *,
+    dataset: str | None = None,
+    split: int = 0,
+    seed: int | None = None,
+    method: str | None = None,
+) -> SplitRows:
+    """The rows that runs train, validate, calibrate and test on. No run need have finished.
+
+    `seed` matters only where each seed draws its own data, and `method` only where some methods calibrate.
+    """
+    folder = Folder(Path(directory))
+    sweep = read_manifest(folder)
+    settings = sweep.settings
+    for name, attribute, value in (("data set", "dataset", dataset), ("method", "label", method)):
+        choices = dict.fromkeys(getattr(setting, attribute) for setting in settings)
+        if value is not None and not (settings := [each for each in settings if getattr(each, attribute) == value]):
+            raise InputError(f"The sweep has no {name} '{value}'. {suggest(value, choices)}")
+    if len(names := dict.fromkeys(setting.dataset for setting in settings)) > 1:
+        raise InputError(f"The folder has several data sets. Give `dataset`: {', '.join(names)}.")
+    if len({setting.data.digest for setting in settings}) > 1:
+        labels = ", ".join(dict.fromkeys(setting.label for setting in settings))
+        raise InputError(f"Some settings hold out calibration rows, and others train on them. Give `method`: {labels}.")
+    data, seed = settings[0].data, sweep.seeds[0] if seed is None else seed
+    if split not in range(len(data.sizes)):
+        raise InputError(f"`split` must be from 0 to {len(data.sizes) - 1}, not {split}.")
+    if seed not in sweep.seeds:
+        raise InputError(f"The sweep has no seed {seed}.")
+    problem = load_problem(folder.data, data, split, seed)
+    table = pd.DataFrame(load_columns(folder.data, data, seed)).rename_axis("point")
+    parts = [table.iloc[part.rows] for part in (problem.train, problem.validation, problem.calibration, problem.test)]
+    ood = None if problem.ood is None else pd.Series(problem.ood, parts[-1].index, name="ood")
+    return SplitRows(parts[0], parts[1], parts[2], parts[3], problem.encoding["target"], ood)
+
+
 def predict(
     directory: str | Path,
-    table: str | Path | pd.DataFrame,
+    table: Table,
     *,
     out: str | Path | None = None,
     method: str | None = None,
@@ -49,28 +179,17 @@ def predict(
     The model is the one that validation NLL chooses among the runs that match, on the first split unless `split` is
     given. `out` is a .csv or .parquet file. `reading` takes a sweep's settings for reading a table, such as `encoding`.
     """
-    folder = Folder(Path(directory))
-    given = validate(Reading, reading, lambda key: f"`{key}`" if key else "The reading settings")
     if out is not None:
         _check_out(Path(out), table)
     row = _chosen_run(load_runs(directory), dataset=dataset, method=method, split=split, seed=seed)
-    setting = next(setting for setting in read_manifest(folder).settings if setting.digest == row.setting)
-    run = Run(row.run_id, setting, int(row.split), int(row.seed))
-    problem = load_problem(folder.data, setting.data, run.split, run.seed)
-    rows = read_new_rows(table, setting.data.settings, problem.encoding, given)
+    model = Model(Folder(Path(directory)), row)
+    rows = model._read(table, reading)
     if taken := [name for name in ADDED if name in rows.table]:
         raise InputError(
             f"The table already has a column '{taken[0]}', which the predictions would replace. Rename it."
         )
-
-    from uqjobs.training.saved_models import apply_model  # after the checks, since torch is slow to import
-
-    points = apply_model(folder, row.attempt, run, problem, encode(rows.features, problem.encoding))
-    log.info("Predicted with %s on %s, split %d, seed %d.", row.method, row.dataset, run.split, run.seed)
-    variances = points["aleatoric_var"], points["epistemic_var"]
-    ends = (points[name] for interval in INTERVALS.values() for name in interval)
-    added = (points["mean"], sum(variances) ** 0.5, *(variance**0.5 for variance in variances), *ends)
-    result = rows.typed().assign(**dict(zip(ADDED, added, strict=True)))
+    result = rows.typed().assign(**model._describe(rows))
+    log.info("Predicted with %s.", model)
     if out is not None:
         _write(rows.as_written(result) if _is_csv(Path(out)) else result, Path(out))
     return result
@@ -96,7 +215,7 @@ def _chosen_run(runs: pd.DataFrame, **wanted: str | int | None) -> pd.Series:
     return runs.sort_values(["val_nll", "seed"]).iloc[0]
 
 
-def _check_out(out: Path, table: str | Path | pd.DataFrame) -> None:
+def _check_out(out: Path, table: Table) -> None:
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"--out must end in .csv or .parquet, not '{out.name}'.")
     if not out.exists():

@@ -73,7 +73,7 @@ def test_ctrl_c_keeps_checkpoints_which_survive_damage_and_a_move(sweep_file, tm
     resumed = command("run", sweep_file, "--out", moved, *OPTIONS)
     assert resumed.returncode == 0, resumed.stderr
     assert f"{damaged} is damaged" in resumed.stderr
-    assert (moved / "damaged" / damaged.name).exists()
+    assert (moved / "damaged" / "checkpoints" / damaged.name).exists()
     assert not out.exists()
     assert_same_results(moved, undisturbed)
 

@@ -108,7 +108,7 @@ class Mine(Plain):
     ],
 )
 def test_the_fields_of_a_prediction(prediction, aleatoric, epistemic, run):
-    _, points = run(f"class Mine(Plain):\n    def predict(self, model, x): return {prediction}")
+    _, points = run(f"class Mine(Plain):\n    def predict(self, model, x): return {prediction}", data={"n_train": 300})
     found = points[["aleatoric_var", "epistemic_var"]] / run.problem.y_scale**2
     np.testing.assert_allclose(found, np.tile([aleatoric, epistemic], (len(found), 1)), rtol=1e-5)
 

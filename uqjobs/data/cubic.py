@@ -50,6 +50,11 @@ def cubic_plot_points(settings: CubicSettings, draw: Draw) -> PlotPoints:
     return PlotPoints("x", "y", x[train], y[train], x[test], y[test], test, truth[test])
 
 
+def cubic_columns(settings: CubicSettings, draw: Draw) -> dict[str, NDArray[np.float64]]:
+    x, y, _ = _points(settings, draw)
+    return {"x": x, "y": y}
+
+
 def _points(settings: CubicSettings, draw: Draw) -> tuple[NDArray[np.float64], ...]:
     """x, y and the noise-free y: the drawn rows first, then the evenly spaced test rows."""
     x = np.concatenate([draw.train_x, np.linspace(*settings.test_range, settings.n_test, dtype=draw.train_x.dtype)])

@@ -6,8 +6,9 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 
-from uqjobs.data.cubic import cubic_plot_points, cubic_problem, draw_cubic
+from uqjobs.data.cubic import cubic_columns, cubic_plot_points, cubic_problem, draw_cubic
 from uqjobs.data.encoding import encoded_problem, number_input, pulled_in, robust_input
 from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
@@ -49,6 +50,19 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
             inputs.append({"column": name, "categories": [categories[position] for position in seen]})
             columns.append(positions[values.astype(int)])
     return encoded_problem(columns, inputs, settings.target, parsed.y, rows, settings.standardize)
+
+
+def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]:
+    """The features and the target of every row, in original units."""
+    settings = data.settings
+    if isinstance(settings, CubicSettings):
+        return cubic_columns(settings, draw_cubic(settings, seed))
+    assert isinstance(settings, RowSettings) and settings.features and settings.target
+    parsed = _read_once(data_dir, data.table)
+    return {
+        name: values if categories is None else np.array(categories, object)[values.astype(int)]
+        for name, values, categories in zip(settings.features, parsed.x, parsed.categories, strict=True)
+    } | {settings.target: parsed.y}
 
 
 def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> PlotPoints | None:

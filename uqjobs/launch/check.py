@@ -154,7 +154,7 @@ class _Trial:
         write_manifest(folder, sweep)
         run_ids = frozenset(run.run_id for run in sweep.runs())
         request = TrainingRequest(
-            folder, sweep, run_ids, self.device, self.workers, usable_cpus(), math.inf, self.skipped_paths
+            folder, sweep, run_ids, self.device, self.workers, usable_cpus(), math.inf, skipped_paths=self.skipped_paths
         )
         began, saved = math.inf, 0
 

@@ -17,9 +17,10 @@ class DryRun:
     runs: int
     packs: int
     device: str
-    tasks: int = 0  # the rest is for Slurm only
+    tasks: int = 0  # this and the next two are for Slurm only
     resources: str = ""
     script: str = ""
+    rescored: int = 0  # of `runs`, those that need only be scored from saved models
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,12 @@ class Outcome:
     status: Status  # of the whole sweep, when the call returned
     trained: int = 0  # runs that this call trained here
     submitted: int = 0  # runs that this call sent to Slurm
+    rescored: int = 0  # runs that this call scored here from saved models, with no training
     report: "Report | None" = None
     plan: DryRun | None = None  # only from a dry run
 
     @property
     def ok(self) -> bool:
-        """False if some runs were left with no result and no job."""
-        return self.plan is not None or not (self.status.failed or self.status.missing)
+        """False if some runs were left with no result and no job, or if all have ended and none was scored."""
+        status = self.status
+        return self.plan is not None or not (status.failed or status.missing or status.diverged == status.total)

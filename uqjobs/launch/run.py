@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from uqjobs.errors import InputError
-from uqjobs.files import atomically, if_present
+from uqjobs.files import if_present, write_atomically
 from uqjobs.folder import Folder, unique_name
 from uqjobs.launch.launchers import Launcher, as_sole_launcher
 from uqjobs.launch.local.messages import TrainingRequest, device_choice
@@ -20,7 +20,7 @@ from uqjobs.launch.slurm.commands import SlurmError
 from uqjobs.launch.slurm.follow import follow
 from uqjobs.launch.slurm.jobs import Jobs, find_jobs, find_settled_jobs
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
-from uqjobs.launch.status import tally
+from uqjobs.launch.status import status, tally
 from uqjobs.launch.terminal import progress_bar
 from uqjobs.planning.packs import group_runs
 from uqjobs.planning.schedule import count_packs
@@ -28,6 +28,7 @@ from uqjobs.stacking.devices import Device
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure
+from uqjobs.store.models import trained_already
 from uqjobs.store.shards import check_ours, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.load import LoadedSweep, load_sweep
 from uqjobs.sweep.manifest import sweep_from_json, write_manifest
@@ -47,21 +48,31 @@ def run(
     device: str = "auto",
     dry_run: bool = False,
     report: bool = True,
+    debug: bool = False,
 ) -> Outcome:
     """Train the runs that the results folder lacks, then build the report.
 
     `sweep` is a file, a preset's name or a mapping, and `overrides` are like `"train.epochs=20"`. With `cluster`, a
     profile's file or a mapping, the runs go to Slurm and the call returns at once unless `wait` is set.
+    `debug` trains one run in this process instead, into the subfolder `debug`, and lets its exceptions through.
     Bad input raises `InputError`. Runs that fail do not raise: see the outcome's `ok` and `status.failures`.
     """
     choice = device_choice(device)
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
-    profile = _choose_profile(cluster, dry_run)
+    if debug and (cluster or dry_run):
+        raise InputError("--debug trains one run here, so it goes with neither --cluster nor --dry-run.")
+    profile = None if debug else _choose_profile(cluster, dry_run)
     loaded = load_sweep(sweep, overrides)
     directory = Path(out).expanduser() if out is not None else Path("results", loaded.sweep.name)
     folder = Folder(directory.absolute())
     check_ours(folder)
+    if debug:
+        from uqjobs.launch.debugging import debug_one_run  # imports torch
+
+        mark_ours(folder)
+        debug_one_run(Folder(folder.debug), loaded, "cuda" if choice == "cuda" else "cpu")
+        return Outcome(directory / folder.debug.name, status(folder.debug), trained=1)
     if profile:
         from uqjobs.launch.slurm.submit import SlurmSubmitter  # only this needs submitit
 
@@ -70,7 +81,10 @@ def run(
 
     def request_missing(jobs: Jobs, stored: Stored) -> TrainingRequest:
         missing = frozenset(run.run_id for run in runs if not stored.status_of(run)).difference(jobs.claims())
-        return TrainingRequest(folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds())
+        saved = trained_already(stored, (run for run in runs if run.run_id in missing))
+        return TrainingRequest(
+            folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds(), saved
+        )
 
     if dry_run:
         jobs, stored = find_jobs(folder), read_stored(folder)
@@ -83,10 +97,10 @@ def run(
             )
         request = request_missing(jobs, stored)
         plan = SlurmSubmitter(request, profile).preview() if profile else _preview_here(request)
-        return Outcome(directory, tally(folder, runs, stored, jobs), plan=plan)
+        return Outcome(directory, tally(folder, runs, stored, jobs), plan=replace(plan, rescored=len(request.saved)))
 
     mark_ours(folder)
-    trained = submitted = 0
+    trained = submitted = rescored = 0
     failures: list[Failure] = []
     with as_sole_launcher(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):
         request = request_missing(jobs, stored)
@@ -97,14 +111,15 @@ def run(
             submitted = len(request.run_ids)
         elif request.run_ids:
             training = _train_here(request, launcher)
-            trained, failures = len(training.saved), training.failures
+            rescored, failures = len(training.saved & request.saved.keys()), training.failures
+            trained = len(training.saved) - rescored
         if request.run_ids:  # jobs may even have finished while a busy controller kept us waiting
             jobs, stored = find_jobs(folder), read_stored(folder)
         delete_finished(folder, {run.run_id for run in runs if stored.status_of(run)})
     if wait and jobs.active:
         jobs, stored = follow(folder, runs), read_stored(folder)
 
-    outcome = Outcome(directory, tally(folder, runs, stored, jobs, unrecorded=failures), trained, submitted)
+    outcome = Outcome(directory, tally(folder, runs, stored, jobs, unrecorded=failures), trained, submitted, rescored)
     disk_full = any(failure.cause == "disk full" for failure in failures)
     under_way = outcome.status.running or outcome.status.queued
     if report and (outcome.status.ok or outcome.status.diverged) and not under_way and not disk_full:
@@ -133,11 +148,17 @@ def _adopting(folder: Folder, loaded: LoadedSweep) -> Iterator[tuple[Jobs, Store
     previous, copy = if_present(Path.read_bytes, folder.manifest), folder.replaced / f"{unique_name()}.json"
     jobs, stored = find_settled_jobs(folder), _read_and_mend(folder)
     if previous and (leaving := _describe_leaving(previous, loaded.sweep, jobs, stored)):
-        _write(copy, previous)
+        write_atomically(copy, previous)
         log.warning(
             "%s leave the report of %s, as this sweep replaces it. Their results stay stored: run that sweep again, "
             "or copy %s over %s, to get them back. To keep both, give one another `name` or --out.",
             *(leaving, folder.root, copy.relative_to(folder.root), folder.manifest.name),
+        )
+    if previous and (label := _gains_calibration_rows(sweep_from_json(previous), loaded.sweep)):
+        log.warning(
+            "%s is trained again, since its saved models have seen the rows that `calibrate` now holds out. With "
+            "`calibration` set in the data from the start, any `calibrate` scores the same models.",
+            label,
         )
     loaded.save_inputs(folder)
     write_manifest(folder, loaded.sweep)
@@ -145,7 +166,7 @@ def _adopting(folder: Folder, loaded: LoadedSweep) -> Iterator[tuple[Jobs, Store
         yield jobs, stored
     except InputError:
         if previous:
-            _write(folder.manifest, previous)
+            write_atomically(folder.manifest, previous)
             copy.unlink(missing_ok=True)
         raise
 
@@ -159,9 +180,13 @@ def _describe_leaving(manifest: bytes | None, sweep: Sweep, jobs: Jobs, stored: 
     return f"{len(leaving):,} of the earlier sweep's runs ({shown})" if leaving else ""
 
 
-def _write(path: Path, content: bytes) -> None:
-    with atomically(path) as temporary:
-        temporary.write_bytes(content)
+def _gains_calibration_rows(earlier: Sweep, sweep: Sweep) -> str | None:
+    """A method whose models were saved, and that needs calibration rows only now."""
+    uncalibrated = {(each.dataset, each.label) for each in earlier.settings if each.save_model} - {
+        (each.dataset, each.label) for each in earlier.settings if each.data.sizes[0].calibration
+    }
+    calibrated = (each for each in sweep.settings if each.method.calibrate != "none")
+    return next((each.label for each in calibrated if (each.dataset, each.label) in uncalibrated), None)
 
 
 def _read_and_mend(folder: Folder) -> Stored:

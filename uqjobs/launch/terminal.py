@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -14,6 +15,7 @@ from uqjobs.launch.slurm.jobs import describe_wait
 from uqjobs.launch.status import STATES, Counts, Status
 
 MOST_FAILURES_SHOWN = 10
+DEBUGGED = ("status", "best_epoch", "val_nll", "val_rmse")  # not test scores, which should decide nothing
 
 
 def print_outcome(outcome: Outcome) -> None:
@@ -27,10 +29,24 @@ def print_outcome(outcome: Outcome) -> None:
         print_report(outcome.report)
     counts = ", ".join(f"{getattr(status, state):,} {state}" for state in STATES if getattr(status, state))
     work = f"Submitted {outcome.submitted:,}" if outcome.submitted else f"Trained {outcome.trained:,}"
-    print(f"{work} of {status.total:,} runs. {outcome.directory}: {counts}.")
+    rescored = f", and scored {outcome.rescored:,} from saved models" if outcome.rescored else ""
+    print(f"{work} of {status.total:,} runs{rescored}. {outcome.directory}: {counts}.")
+    if status.diverged == status.total:
+        print("Nothing was scored, since every run diverged. Lower train.lr, or look at one run with --debug.")
     _print_failures(status)
     if status.jobs:
         print(f"Follow the jobs with: uqjobs status {shlex.quote(str(outcome.directory))}")
+
+
+def print_debugged(directory: Path) -> None:
+    """The one run's learning curve, and what its row says of it."""
+    from uqjobs.store.results import load_curves, load_runs
+
+    if len(curves := load_curves(directory).drop(columns="run_id").dropna(axis=1, how="all")):
+        print(curves.to_string(index=False))
+    row = load_runs(directory).iloc[0]
+    shown = [name for name in row.index if name in DEBUGGED or name.startswith("diverged")]
+    print(row[shown].dropna().to_string())
 
 
 def print_status(status: Status) -> None:
@@ -66,7 +82,8 @@ def _print_plan(outcome: Outcome, plan: DryRun) -> None:
         "Runs": f"{status.total:,}",
         "Already done": f"{status.ok + status.diverged:,}",
         "With Slurm": f"{status.running + status.queued:,}" if status.jobs else "",
-        "To train": f"{plan.runs:,}",
+        "To train": f"{plan.runs - plan.rescored:,}",
+        "To score only": f"{plan.rescored:,}" if plan.rescored else "",
         "Packs": f"{plan.packs:,}",
         "Device": plan.device,
         "Tasks": f"{plan.tasks:,}" if plan.script else "",
@@ -74,7 +91,7 @@ def _print_plan(outcome: Outcome, plan: DryRun) -> None:
     }
     for name, value in lines.items():
         if value:
-            print(f"{name + ':':<14}{value}")
+            print(f"{name + ':':<15}{value}")
     if status.caveat:
         print(status.caveat)
     if plan.script:

@@ -3,7 +3,8 @@
 import builtins
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -18,11 +19,23 @@ from uqjobs.own_code.discovery import is_local
 from uqjobs.own_code.places import PREFIX, describe
 from uqjobs.own_code.snapshots import Snapshot, split_reference
 
+_originals: dict[str, Snapshot] = {}
+
 
 @cache
 def resolve(code_dir: Path, reference: str, digest: str) -> Any:
     """The object that `reference` named when the sweep was loaded."""
-    return load(Snapshot.read(code_dir, digest), reference, frozen=True)
+    return load(_originals.get(digest) or Snapshot.read(code_dir, digest), reference, frozen=True)
+
+
+@contextmanager
+def from_original_files(snapshots: Iterable[Snapshot]) -> Iterator[None]:
+    """Tracebacks and an editor's breakpoints then name the user's files, and not the folder's copies."""
+    _originals.update({snapshot.digest: snapshot for snapshot in snapshots})
+    try:
+        yield
+    finally:
+        _originals.clear()
 
 
 def load(snapshot: Snapshot, reference: str, *, frozen: bool = False) -> Any:

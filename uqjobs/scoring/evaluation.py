@@ -34,7 +34,8 @@ class Scored:
 
     runs: Tensor  # their positions in the pack
     healthy: NDArray[np.bool_]  # otherwise the run has diverged; test rows have no say in it
-    final: Fitted
+    validated: Fitted
+    final: Fitted  # the same, unless it was refitted
     calibration: Calibration
     points: metrics.Columns
     metrics: metrics.Columns
@@ -91,7 +92,7 @@ class Evaluation:
         if (noise_var := calibration.noise_var) is not None:
             noise_var = noise_var if calibration.stretch is None else noise_var * calibration.stretch**2
             found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])
-        return Scored(self.runs, healthy, final, calibration, points, found)
+        return Scored(self.runs, healthy, fitted, final, calibration, points, found)
 
     def _validated(self, fitted: Fitted, calibration: Calibration, raw: Predictive, y: Tensor) -> Calibration:
         """What the validation rows decide, unless the data tells the noise."""

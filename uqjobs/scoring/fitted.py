@@ -1,6 +1,7 @@
 """What a trainer hands over. Calibration, scoring, saving and prediction know nothing else of a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -29,6 +30,10 @@ class Fitted(ABC):
     @abstractmethod
     def select(self, runs: Tensor) -> Self:
         """The models at these positions."""
+
+    @abstractmethod
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """These models, and then the others', which have the same shape."""
 
     @abstractmethod
     def tensors(self, run: int) -> dict[str, Tensor]:

@@ -42,6 +42,10 @@ class Predictive(ABC):
     def affine(self, shift: Tensor | float, scale: Tensor | float) -> Self:
         """The distribution of `shift + scale * target`, for a positive scale. Both broadcast to the points."""
 
+    @abstractmethod
+    def of_run(self, run: int) -> Self:
+        """From the points `(runs, rows)` to one run's, `(rows,)`."""
+
     def quantile(self, level: float) -> Tensor:
         return self.quantiles([level])[0]
 
@@ -87,6 +91,9 @@ class Mixture(Predictive):
 
     def affine(self, shift: Tensor | float, scale: Tensor | float) -> Self:
         return self._scaled(shift + scale * self.loc, scale)
+
+    def of_run(self, run: int) -> Self:
+        return self.map(lambda field: field[:, run])
 
     def stretched(self, factor: Tensor) -> Self:
         return self._scaled(self.mean + factor * (self.loc - self.mean), factor)

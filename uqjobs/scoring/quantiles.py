@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from statistics import NormalDist
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -98,6 +98,12 @@ class Quantiles(Predictive):
         mixed = values[0] if len(values) == 1 else _quantiles_of_mixture(curves, levels)
         described = _described(means.mean(0), variances.mean(0), means.var(0, correction=0), mean, epistemic)
         return cls(mixed, levels, *described, unit)
+
+    def of_run(self, run: int) -> Self:
+        fields: dict[str, Any] = {
+            name: getattr(self, name)[run] for name in ("values", "mean", "aleatoric_var", "epistemic_var")
+        }
+        return replace(self, **fields, unit=self.unit.expand_as(self.mean)[run])
 
     def affine(self, shift: Tensor | float, scale: Tensor | float) -> Self:
         shift, scale = (

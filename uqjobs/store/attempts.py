@@ -62,7 +62,7 @@ class Stored:
 def read_stored(folder: Folder, columns: Sequence[str] = ()) -> Stored:
     """Read `columns` of every shard. Of a run's attempts the most complete wins, then the earliest."""
     stored = Stored()
-    kept = pa.schema(RUNS.field(name) for name in dict.fromkeys([*columns, *REQUIRED]))
+    kept = pa.schema(RUNS.field(name) for name in dict.fromkeys([*columns, *REQUIRED, "training_id"]))
     for path in files_in(folder.runs, "[!._]*.parquet"):
         if (rows := read_sound(_read_runs, path, stored.damaged)) is not None:
             details = (folder.predictions / path.name, folder.curves / path.name)

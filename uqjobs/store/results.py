@@ -1,7 +1,7 @@
 """A results folder as DataFrames."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -80,6 +80,15 @@ def failures_of(folder: Folder, sweep: Sweep) -> pd.DataFrame:
             if (failure := latest.get(run.run_id)) and run.run_id not in finished:
                 rows[run.run_id] = (run.run_id, failure.cause, failure.message, failure.log_path(folder))
     return pd.DataFrame(list(rows.values()), columns=["run_id", "cause", "message", "log"])
+
+
+def rows_of_attempt(
+    folder: Folder, attempt: str, run_ids: Iterable[str], columns: Sequence[str]
+) -> list[dict[str, Any]]:
+    """`run_id` and `columns` of some runs of one shard; none if it cannot be read."""
+    read = partial(_read_rows, run_ids=pa.array(list(run_ids), pa.string()))
+    parts = read_sound(read, folder.runs / f"{attempt}.parquet", damaged=[]) or ()
+    return [row for part in parts for row in part.select(["run_id", *columns]).to_pylist()]
 
 
 def _describe(settings: Sequence[Setting]) -> pd.DataFrame:

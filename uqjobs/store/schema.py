@@ -48,6 +48,7 @@ RUNS = pa.schema(
         ("host", pa.string()),
         ("slurm_job", pa.string()),
         ("finished_at", pa.timestamp("us", tz="UTC")),
+        ("training_id", pa.string()),  # equal for runs that train the same model, however they score it
         ("attempt", pa.string()),  # the name that this run's files share in every table
         ("format_version", pa.int16()),
     ]

@@ -142,6 +142,9 @@ def _settings_on(
                         axes=model.axes | train.axes | method.axes,
                         save_model=document.save_models,
                         revision=REVISIONS["shared"],
+                        training_digest=setting_digest(
+                            reference.digest, model.digest, train.digest, method.training_digest
+                        ),
                     )
 
 

@@ -1,21 +1,21 @@
 """What makes two settings the same. Ids are a promise to users: a change here retrains all their runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from hashlib import blake2b
 from importlib import metadata
 
 from uqjobs.digests import digest_of, identifying
-from uqjobs.methods.catalog import CATALOG, REVISIONS, MethodSettings
+from uqjobs.methods.catalog import CATALOG, REVISIONS, EstimatorSettings, MethodSettings
 from uqjobs.own_code import Snapshot, split_reference
 from uqjobs.settings import Settings
 from uqjobs.sweep.training import TrainSettings
 
 
-def section_digest(settings: Settings, code: Mapping[str, Snapshot]) -> str:
+def section_digest(settings: Settings, code: Mapping[str, Snapshot], without: Collection[str] = ()) -> str:
     """The identity of a model, a training recipe or a method. `code` maps references to their source."""
-    values = identifying(settings)
+    values = {key: value for key, value in identifying(settings).items() if key not in without}
     if isinstance(settings, TrainSettings):
         values.pop("epochs" if settings.steps else "steps")
     for reference, snapshot in code.items():  # what the code says counts, not where it is kept
@@ -28,6 +28,19 @@ def section_digest(settings: Settings, code: Mapping[str, Snapshot]) -> str:
         names = {"shared", *modules, *(base for module in modules & CATALOG.keys() for base in CATALOG[module].uses)}
         values = {"settings": values, "revisions": {name: REVISIONS[name] for name in names}}
     return digest_of(values)
+
+
+def training_digest(method: MethodSettings, code: Mapping[str, Snapshot]) -> str:
+    """The method's identity without the settings that only scoring reads.
+
+    The user's code may read any of them while it trains, so one that it mentions stays.
+    """
+    unread = {"calibrate"} if isinstance(method, EstimatorSettings) else {"calibrate", "predictive", "passes"}
+    for snapshot in code.values():
+        words = set(re.findall(r"\w+", " ".join(module.source for module in snapshot.modules.values())))
+        read = set(re.findall(r"\.(\w+)", snapshot.dotted_names)) | ({"passes"} if "draws" in words else set())
+        unread -= read if snapshot.modules and "getattr" not in words else {"predictive", "passes"}
+    return section_digest(method, code, unread)
 
 
 def setting_digest(data: str, model: str, train: str, method: str) -> str:

@@ -53,6 +53,7 @@ def sweep_to_json(sweep: Sweep) -> str:
             "axes": dict(setting.axes),
             "save_model": setting.save_model,
             "revision": setting.revision,
+            "training_digest": setting.training_digest,
         }
         for setting in sweep.settings
     ]

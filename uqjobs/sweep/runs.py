@@ -27,6 +27,7 @@ class Setting:
     axes: Mapping[str, Any] = field(default_factory=dict)  # searched key, such as `train.lr` or `p` -> its value here
     save_model: bool = False
     revision: int = 1  # of shared training and scoring, when the sweep was loaded; format 1 does not record it
+    training_digest: str | None = None  # like `digest`, less the settings that only scoring reads; format 1 has none
 
     @cached_property
     def config(self) -> dict[str, dict[str, Any]]:
@@ -43,6 +44,11 @@ class Run(NamedTuple):
     @property
     def sizes(self) -> Sizes:
         return self.setting.data.sizes[self.split]
+
+    @property
+    def training_id(self) -> str | None:
+        """Equal for runs that train the same model, however they score it."""
+        return self.setting.training_digest and run_id_of(self.setting.training_digest, self.split, self.seed)
 
 
 def run_id_of(digest: str, split: int, seed: int) -> str:

@@ -12,7 +12,7 @@ from uqjobs.errors import InputError, suggest
 from uqjobs.methods.catalog import CATALOG, MethodSettings, OwnMethodSettings
 from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.settings import Settings
-from uqjobs.sweep.identity import section_digest
+from uqjobs.sweep.identity import section_digest, training_digest
 from uqjobs.sweep.sections import Section
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.sweep.validation import is_one_line, shown, validate
@@ -27,6 +27,7 @@ class Variant[S: Settings]:
     axes: dict[str, Any]
     code: dict[str, str]
     section: Section
+    training_digest: str
 
 
 class Variants:
@@ -64,7 +65,9 @@ class Variants:
             values = settings.model_dump(mode="json", include=set(searched))
             axes = {prefix + key: values[key] for key in searched}
             digests = {reference: snapshot.digest for reference, snapshot in code.items()}
-            variants.append(Variant(settings, section_digest(settings, code), axes, digests, section))
+            digest = section_digest(settings, code)
+            trained = training_digest(settings, code) if isinstance(settings, MethodSettings) else digest
+            variants.append(Variant(settings, digest, axes, digests, section, trained))
         return variants
 
     def _snapshot(self, reference: str, path: str) -> own_code.Snapshot:

@@ -1,5 +1,6 @@
 """Trained networks as a `Fitted`: stacked passes over any number of points, gathered into distributions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Self
@@ -58,6 +59,12 @@ class FittedNetworks(Fitted):
 
     def select(self, runs: Tensor) -> Self:
         return replace(self, weights=self.weights[runs], keys=self.keys[runs], scalars=self.scalars[runs])
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        weights, keys, scalars = zip(
+            *((each.weights, each.keys, each.scalars) for each in (self, *others)), strict=True
+        )
+        return replace(self, weights=torch.cat(weights), keys=torch.cat(keys), scalars=torch.cat(scalars))
 
     def tensors(self, run: int) -> dict[str, Tensor]:
         """Each has a leading axis for members."""

@@ -95,6 +95,9 @@ class Programs:
     def _stackable(self, label: str, batch: int) -> bool:
         """Try the user's code on the CPU. What cannot be used at all raises an error."""
         models = [self._model(key) for key in range(SCREENED_SEEDS)]
+        if self.options.path == "single":  # nothing is stacked, and a debugger should stop at real batches only
+            self.model_for_each_network = bool(screening.seed_dependent_attribute(models))
+            return False
         examples = screening.examples_for(self.one_step, models[:2], self.trial_scalars())
         screening.check_repeatable(self.flat, examples)
         if attribute := screening.seed_dependent_attribute(models):

@@ -1,10 +1,12 @@
-"""Predictions from a saved model: a run's weights and calibration."""
+"""One run's saved model, which predicts in original units."""
+
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import nn
 
 from uqjobs.data.problem import Problem
 from uqjobs.errors import InputError
@@ -12,33 +14,57 @@ from uqjobs.folder import Folder
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
 from uqjobs.scoring.evaluation import rows_to_score
+from uqjobs.scoring.predictive import Predictive
+from uqjobs.store.models import read_models
 from uqjobs.sweep.runs import Run
+from uqjobs.training.fitted_networks import FittedNetworks
+from uqjobs.training.initial_weights import build
 from uqjobs.training.loading import load_method
+from uqjobs.training.saving import method_as_scored
 from uqjobs.training.trainers import restore_fitted
+from uqjobs.training.weights import tensors_of
 
 
-def apply_model(folder: Folder, attempt: str, run: Run, problem: Problem, x: NDArray[np.float32]) -> metrics.Columns:
-    """The columns of `metrics.describe`, with a value for each row of `x`."""
-    saved, tensors = _read(folder, attempt, run.run_id, "weights"), _read(folder, attempt, run.run_id, "calibration")
-    if not saved:
-        raise InputError("The chosen run's weights were not saved. Run the sweep again with save_models=true.")
-    fitted = restore_fitted(folder, run, problem, saved)
-    as_gaussian = load_method(run.setting, folder.code).as_gaussian
-    calibration = Calibration(as_gaussian, **{name: value[None] for name, value in tensors.items()})
-    shift, scale = torch.tensor([[[problem.y_shift]], [[problem.y_scale]]], dtype=torch.float64)
-    pieces = []
-    for rows in torch.from_numpy(x).split(rows_to_score(fitted)):
-        described = metrics.describe(calibration.apply(fitted.predict(rows[None])), calibration.conformal_scores)
-        pieces.append(metrics.in_original_units(described, shift, scale))
-    return {name: values[0] for name, values in metrics.joined(pieces).items()}
+class SavedModel:
+    """Its inputs are encoded and scaled, `(rows, features)`."""
 
+    def __init__(self, folder: Folder, attempt: str, run: Run, problem: Problem) -> None:
+        if not (saved := read_models(folder, attempt, {run.run_id}).get(run.run_id)):
+            raise InputError("The chosen run's weights were not saved. Run the sweep again with save_models=true.")
+        self.folder, self.run, self.problem = folder, run, problem
+        self.fitted = restore_fitted(folder, run, problem, saved["weights"])
+        tensors = {name: value[None] for name, value in saved["calibration"].items()}
+        self.calibration = Calibration(method_as_scored(folder, run.setting).as_gaussian, **tensors)
+        self.shift, self.scale = torch.tensor([[[problem.y_shift]], [[problem.y_scale]]], dtype=torch.float64)
 
-def _read(folder: Folder, attempt: str, run_id: str, group: str) -> dict[str, Tensor]:
-    path, prefix = folder.model(attempt), f"{run_id}/{group}/"
-    if not path.exists():
-        return {}
-    try:
-        with safe_open(path, "pt") as file:
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged. Run the sweep again to recompute it.") from error
+    def describe(self, x: NDArray[np.float32]) -> metrics.Columns:
+        """The columns of `metrics.describe`, with a value for each row."""
+        pieces = []
+        for rows in torch.from_numpy(x).split(rows_to_score(self.fitted)):
+            described = metrics.describe(self._calibrated(rows), self.calibration.conformal_scores)
+            pieces.append(metrics.in_original_units(described, self.shift, self.scale))
+        return {name: values[0] for name, values in metrics.joined(pieces).items()}
+
+    def distribution(self, x: NDArray[np.float32]) -> Predictive:
+        """At the points `(rows,)`."""
+        return self._calibrated(torch.from_numpy(x)).affine(self.shift, self.scale).of_run(0)
+
+    @cached_property
+    def module(self) -> nn.Module:
+        if not isinstance(self.fitted, FittedNetworks):
+            raise AttributeError(f"{self.run.setting.label} has no torch module. It has an `estimator`.")
+        method, saved, members = load_method(self.run.setting, self.folder.code), self.fitted.tensors(0), []
+        for member, key in enumerate(self.fitted.keys[0].tolist()):
+            members.append(model := build(method, self.fitted.programs.network, key).eval())
+            for name, tensor in tensors_of(model).items():
+                tensor.detach().copy_(saved[name][member])
+        return nn.ModuleList(members).eval() if len(members) > 1 else members[0]
+
+    @property
+    def estimator(self) -> Any:
+        if isinstance(self.fitted, FittedNetworks):
+            raise AttributeError(f"{self.run.setting.label} has no estimator. It has a torch `module`.")
+        return cast(Any, self.fitted).estimators[0]
+
+    def _calibrated(self, x: torch.Tensor) -> Predictive:
+        return self.calibration.apply(self.fitted.predict(x[None]))

@@ -14,12 +14,14 @@ from safetensors.torch import save
 from torch import Tensor
 
 from uqjobs.folder import Folder
+from uqjobs.methods.catalog import EstimatorSettings, MethodSettings
 from uqjobs.scoring.evaluation import Evaluation, Scored
 from uqjobs.scoring.fitted import Fitted
 from uqjobs.scoring.rows import Rows
 from uqjobs.store import schema
 from uqjobs.store.shards import write_shard
-from uqjobs.sweep.runs import Run
+from uqjobs.sweep.runs import Run, Setting
+from uqjobs.training.loading import load_method
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Trained:
 
 
 def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None:
-    began, runs, method = time.monotonic(), trained.runs, trained.runs[0].setting.method
+    began, runs, method = time.monotonic(), trained.runs, method_as_scored(folder, trained.runs[0].setting)
     evaluation = Evaluation(trained.rows, trained.finished, method.calibrate, method.as_gaussian, narrowing)
     scored = list(evaluation.score(trained.fitted, trained.refitted))
     rows = _rows(trained, scoring_seconds=(time.monotonic() - began) / len(runs))
@@ -54,9 +56,16 @@ def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None
     write_shard(folder, rows, pa.concat_tables(tables), trained.curves, save(models) if wants_models else None)
 
 
+def method_as_scored(folder: Folder, setting: Setting) -> MethodSettings:
+    """The user's class may have defaults of its own, which its settings in the sweep do not show."""
+    return setting.method if isinstance(setting.method, EstimatorSettings) else load_method(setting, folder.code)
+
+
 def named_tensors(run_id: str, scored: Scored, index: int) -> dict[str, Tensor]:
-    """`RUN_ID/weights/NAME` and `RUN_ID/calibration/NAME`."""
+    """As `store.models` reads them."""
     named = {f"weights/{name}": value for name, value in scored.final.tensors(index).items()}
+    if scored.validated is not scored.final:  # scoring again needs the model that has not seen the validation rows
+        named |= {f"before_refit/{name}": value for name, value in scored.validated.tensors(index).items()}
     named |= {f"calibration/{name}": value[index] for name, value in scored.calibration.tensors().items()}
     return {
         f"{run_id}/{name}": value.cpu().clone(memory_format=torch.contiguous_format) for name, value in named.items()
@@ -79,6 +88,7 @@ def _rows(trained: Trained, scoring_seconds: float) -> list[dict[str, Any]]:
             "run_id": run.run_id,
             "dataset": run.setting.dataset,
             "method": run.setting.label,
+            "training_id": run.training_id,
             "split": run.split,
             "seed": run.seed,
             "config": configs[run.setting],

@@ -2,14 +2,15 @@
 
 import errno
 import signal
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from traceback import format_exception
 from typing import Literal, NamedTuple, cast, get_args
 
 from uqjobs.errors import InputError, first_line, suggest
 from uqjobs.folder import Folder
 from uqjobs.store.failures import Cause, Failure
+from uqjobs.store.models import SavedRun
 from uqjobs.sweep.runs import Sweep
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
@@ -35,6 +36,7 @@ class TrainingRequest:
     workers: int | None  # as the user asked; otherwise as many as repay their start-up
     cpus: int
     checkpoint_seconds: float
+    saved: Mapping[str, SavedRun] = field(default_factory=dict)  # the runs that need scoring only, and their models
     skipped_paths: int | None = None  # if given, every shape takes the path after so many, whatever would pay
 
 

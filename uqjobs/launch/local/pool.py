@@ -62,6 +62,8 @@ def serve(launcher: Connection, request: TrainingRequest) -> None:
 
     device: Device = "cuda" if gpus else "cpu"
     groups = group_runs(request.sweep, request.run_ids, device)
+    if request.saved.keys() >= request.run_ids:  # nothing is trained, so nothing repays compiling
+        groups = [replace(group, compiled=False) for group in groups]
     if request.skipped_paths is not None:
         groups = [replace(group, compiled=True) for group in groups]
     if device == "cpu":

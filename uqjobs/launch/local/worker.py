@@ -28,6 +28,7 @@ from uqjobs.stacking.torch_internals import parent_started_cuda
 from uqjobs.stacking.verification import gpu_fault
 from uqjobs.training.code_checks import check_own_code
 from uqjobs.training.packs import GpuLost
+from uqjobs.training.rescoring import score_again
 from uqjobs.training.trainers import train_runs
 
 
@@ -41,10 +42,14 @@ def work(
     while assigned := pool.recv():
         pack, skipped_paths = assigned
         group = groups[pack.group]
+        runs = [group.runs[position] for position in pack.positions]
         try:
-            finished = train_runs(
+            if scored := {run.run_id for run in score_again(request.folder, runs, request.saved)}:
+                pool.send(Saved(list(scored)))
+            runs = [run for run in runs if run.run_id not in scored]
+            finished = not runs or train_runs(
                 request.folder,
-                [group.runs[position] for position in pack.positions],
+                runs,
                 device="cpu" if gpu is None else "cuda",
                 compiled=group.compiled,
                 skipped_paths=skipped_paths,

@@ -20,6 +20,7 @@ from uqjobs.launch.slurm.records import Record, Submission
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure, record_failure
+from uqjobs.store.models import trained_already
 from uqjobs.sweep.manifest import read_manifest
 
 log = logging.getLogger("uqjobs")
@@ -41,10 +42,12 @@ def train_task(submission: Submission, index: int) -> None:
     record = _await_record(submission)
     folder, sweep, task = submission.folder, read_manifest(submission.snapshot), record.tasks[index]
     assigned, stored = set(task.run_ids), read_stored(folder)
-    missing = frozenset(run.run_id for run in sweep.runs() if run.run_id in assigned and not stored.status_of(run))
+    missing = {run.run_id: run for run in sweep.runs() if run.run_id in assigned and not stored.status_of(run)}
     if not missing:
         return
-    request = TrainingRequest(folder, sweep, missing, record.device, record.workers, record.cpus, checkpoint_seconds())
+    placement = record.device, record.workers, record.cpus
+    saved = trained_already(stored, missing.values())
+    request = TrainingRequest(folder, sweep, frozenset(missing), *placement, checkpoint_seconds(), saved)
     training = LocalTraining(request, log_file=submission.log(task.job), should_stop=lambda: bool(received))
     try:
         training.run()
