@@ -4,7 +4,7 @@ import torch
 from scipy import optimize, stats
 
 from uqjobs.scoring import metrics
-from uqjobs.scoring.calibration import conformity, fit_noise, fit_stretch
+from uqjobs.scoring.calibration import fit_conformal, fit_noise, fit_stretch
 from uqjobs.scoring.predictive import Mixture
 
 
@@ -71,7 +71,7 @@ def test_noise_and_stretch_maximise_the_likelihood():
 def test_conformal_intervals_cover_under_a_badly_wrong_model(rows):
     rng, trials = np.random.default_rng(0), 4000
     held_out, y = (3 * rng.standard_t(2, (trials, count)) + 1 for count in (rows, 20))
-    scores = conformity(gaussians(0 * held_out, 1), torch.tensor(held_out)).sort().values
+    scores = fit_conformal(gaussians(0 * held_out, 1), torch.tensor(held_out))
     found = metrics_of(gaussians(0 * y, 1), y, scores=scores)
     for percent in (50, 90, 95):
         exact = np.ceil(round((rows + 1) * percent / 100, 9)) / (rows + 1)

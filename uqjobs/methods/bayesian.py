@@ -12,10 +12,9 @@ from torch.nn.functional import softplus
 from uqjobs.errors import InputError
 from uqjobs.methods.base import Batch
 from uqjobs.methods.catalog import BayesianSettings
-from uqjobs.methods.heads import HeadMethod
+from uqjobs.methods.heads import HeadMethod, log_likelihood
 from uqjobs.methods.networks.base import Network, RandomWeights, replace_layer
 from uqjobs.methods.networks.layers import NORMS
-from uqjobs.scoring.densities import log_density
 
 START_LOG_NOISE_VAR = -2.0
 VARIATIONAL = (BayesLinear, BayesConv2d)
@@ -67,8 +66,10 @@ class Bayesian(BayesianSettings, HeadMethod):
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         if self.objective == "data":
             return super().loss(model, batch)
-        mean, noise_var, _, df = self.predict(model, batch.x)
-        nll = -log_density(batch.y, mean, noise_level(model, batch) if noise_var is None else noise_var, df)
+        prediction = self.predict(model, batch.x)
+        if prediction.aleatoric is None:
+            prediction = prediction._replace(aleatoric=noise_level(model, batch))
+        nll = -log_likelihood(prediction, batch.y)
         return nll.mean() + self.kl_weight * kl_divergence(model) / batch.train_rows
 
     def _variational(self, layer: nn.Linear, own: bool) -> nn.Module:

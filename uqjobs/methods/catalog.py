@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from uqjobs.digests import AddedLater
 from uqjobs.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -62,17 +63,30 @@ class EstimatorSettings(MethodSettings):
     """Methods that are fitted in one call, for which a sweep's `model` and `train` mean nothing."""
 
 
+def _rising(levels: tuple[float, ...]) -> tuple[float, ...]:
+    if len(levels) < 2 or list(levels) != sorted(set(levels)):
+        raise ValueError("must be two or more levels, each above the one before")
+    return levels
+
+
+Levels = Annotated[tuple[Annotated[float, Field(ge=1e-6, le=1 - 1e-6)], ...], AfterValidator(_rising)]
+LEVELS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.95, 0.975, 0.99)
+
+
 class HeadSettings(MethodSettings):
     """Methods whose network outputs a mean, and perhaps the noise around it."""
 
-    head: Literal["auto", "constant", "gaussian", "student_t"] = "auto"
+    head: Literal["auto", "constant", "gaussian", "student_t", "mixture", "quantile"] = "auto"
     beta: Annotated[float, Field(ge=0, le=1)] = 0.5  # of the β-NLL
     min_std: NonNegativeFloat = 1e-3  # in the units of the standardised target
+    components: Annotated[int, Field(ge=2, le=100), AddedLater(3)] = 3  # of the mixture head
+    levels: Annotated[Levels, AddedLater(LEVELS)] = LEVELS  # of the quantile head
 
     per_run: ClassVar[tuple[str, ...]] = ("beta", "min_std")
 
     def unused(self) -> set[str]:
-        return {"beta", "min_std"} if self.head == "constant" else set()
+        used = {"constant": set(), "mixture": {"beta", "min_std", "components"}, "quantile": {"min_std", "levels"}}
+        return {"beta", "min_std", "components", "levels"} - used.get(self.head, {"beta", "min_std"})
 
 
 class MixtureSettings(HeadSettings):
@@ -148,6 +162,12 @@ class BayesianSettings(MixtureSettings):
     passes: Count = 50
 
     per_run = (*HeadSettings.per_run, "kl_weight", "prior_std", "posterior_std")
+
+    @model_validator(mode="after")
+    def _has_likelihood(self) -> Self:
+        if self.head == "quantile" and self.objective == "elbo":
+            raise ValueError("the ELBO needs a likelihood, which `head: quantile` lacks. Use `head: mixture`")
+        return self
 
     def unused(self) -> set[str]:
         return super().unused() | ({"beta"} if self.objective == "elbo" else {"kl_weight", "prior_std"})

@@ -8,11 +8,16 @@ import torch
 from torch import Tensor
 
 from uqjobs.data.problem import FEW_ROWS
-from uqjobs.scoring.predictive import Predictive
+from uqjobs.errors import InputError
+from uqjobs.scoring.predictive import Mixture, Predictive
+from uqjobs.scoring.quantiles import TIE_SLOPE, Quantiles, interpolate
 
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
 MAX_STRETCH = 1e3
 SEARCH_ROUNDS = 14
+COARSE_STRETCHES = [2.0**power for power in range(-6, 10)]
+MIN_SPREAD_SHARE = 0.25  # of the mean spread; tied quantiles have none, and one such row would decide the widening
+CQR_COVERAGES = [*(step / 20 for step in range(1, 20)), 0.98, 0.99]
 
 
 def rough_noise(mean: Tensor, y: Tensor) -> Tensor:
@@ -32,10 +37,17 @@ def fit_noise(predictive: Predictive, y: Tensor, as_gaussian: bool) -> Tensor:
 
 def fit_stretch(predictive: Predictive, y: Tensor) -> Tensor:
     """The factor on the predictive's width of greatest likelihood, `(runs, 1)`."""
-    typical = (
-        ((y - predictive.mean).abs() / predictive.spread).mean(-1, keepdim=True).clamp(1 / MAX_STRETCH, MAX_STRETCH)
-    )
-    return _most_likely(predictive.stretched, y, typical / 4, typical * 4)
+    if isinstance(predictive, Mixture) and predictive.weights is None:
+        typical = conformity(predictive, y).mean(-1, keepdim=True).clamp(1 / MAX_STRETCH, MAX_STRETCH)
+        return _most_likely(predictive.stretched, y, typical / 4, typical * 4)
+
+    # Separate modes or tied values give the likelihood several peaks, and make the spread a poor guide to them.
+    def best_of(factors: Tensor) -> Tensor:
+        scores = torch.stack([_mean_log_prob(predictive.stretched(factor), y) for factor in factors])
+        return factors.gather(0, scores.argmax(0, keepdim=True))[0]
+
+    coarse = best_of(y.new_tensor(COARSE_STRETCHES)[:, None, None].expand(-1, len(y), 1))
+    return best_of(torch.stack([coarse, _most_likely(predictive.stretched, y, coarse / 2, coarse * 2)]))
 
 
 def cautious_stretch(parts: list[tuple[Predictive, Tensor]], distinct: Tensor) -> Tensor:
@@ -44,7 +56,7 @@ def cautious_stretch(parts: list[tuple[Predictive, Tensor]], distinct: Tensor) -
     A spread learnt from few rows is fitted to their noise, and a few held-out errors can be small by luck. So it is
     widened to the errors of whichever part it fits worst, never narrowed, and then by how unsure their size is.
     """
-    errors = torch.stack([conformity(predictive, y).square().mean(-1, keepdim=True) for predictive, y in parts])
+    errors = torch.stack([_mean_squared_error_in_spreads(*part) for part in parts])
     stretch = errors.amax(0).sqrt().clamp(1, MAX_STRETCH) * small_sample_factor(distinct).to(errors)
     return torch.where((distinct < FEW_ROWS).to(errors.device), stretch, 1)
 
@@ -60,11 +72,22 @@ def small_sample_factor(distinct: Tensor) -> Tensor:
     return torch.where(distinct < FEW_ROWS, torch.from_numpy(ratio), 1)
 
 
+def _mean_squared_error_in_spreads(predictive: Predictive, y: Tensor) -> Tensor:
+    spread = predictive.spread
+    if isinstance(predictive, Quantiles):
+        spread = spread.maximum(MIN_SPREAD_SHARE * spread.mean(-1, keepdim=True))
+    return ((y - predictive.mean) / spread).square().mean(-1, keepdim=True)
+
+
+def _mean_log_prob(predictive: Predictive, y: Tensor) -> Tensor:
+    return predictive.log_prob(y).mean(-1, keepdim=True)
+
+
 def _most_likely(candidate: Callable[[Tensor], Predictive], y: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Golden-section search on a log scale."""
 
     def score(position: Tensor) -> Tensor:
-        return candidate(position.exp()).log_prob(y).mean(-1, keepdim=True)
+        return _mean_log_prob(candidate(position.exp()), y)
 
     low, high = low.log(), high.log()
     best = torch.lerp(low, high, (3 - math.sqrt(5)) / 2)
@@ -83,10 +106,10 @@ def _most_likely(candidate: Callable[[Tensor], Predictive], y: Tensor, low: Tens
 class Calibration:
     """Turns a model's raw output into its final predictive distribution. Unused parts are None."""
 
-    as_gaussian: bool = False  # replace a mixture by the Gaussian with its moments
+    as_gaussian: bool = False  # replace the distribution by the Gaussian with its moments
     noise_var: Tensor | None = None  # (runs, 1)
     stretch: Tensor | None = None  # (runs, 1)
-    conformal_scores: Tensor | None = None  # (runs, calibration rows), ascending
+    conformal_scores: Tensor | None = None  # what `fit_conformal` gave
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -104,11 +127,32 @@ def conformity(predictive: Predictive, y: Tensor) -> Tensor:
     return (y - predictive.mean).abs() / predictive.spread
 
 
+def fit_conformal(predictive: Predictive, y: Tensor) -> Tensor:
+    """For a mixture, the calibration rows' scores in ascending order.
+
+    Quantiles and samples get conformalised quantile regression (Romano et al., 2019): for each of `CQR_COVERAGES` that
+    the rows suffice for, the margin by which both ends of the model's own interval move out.
+    """
+    if not isinstance(predictive, Quantiles):
+        return conformity(predictive, y).sort().values
+    ranks = [rank for coverage in CQR_COVERAGES if (rank := _rank(coverage, y.shape[-1])) <= y.shape[-1]]
+    ends = predictive.quantiles(_cqr_levels(len(ranks)))
+    outside = torch.maximum(ends[: len(ranks)].flip(0) - y, y - ends[-len(ranks) :]) / predictive.unit
+    margins = [scores[:, rank - 1] for scores, rank in zip(outside.sort().values, ranks, strict=True)]
+    return torch.stack(margins, 1) + TIE_SLOPE  # a target that ties with the deciding one stays inside
+
+
 def conformal_quantiles(predictive: Predictive, scores: Tensor, levels: list[float]) -> Tensor:
-    """The ends of split conformal intervals, `(levels, runs, rows)`."""
+    """The ends of split conformal intervals, `(levels, runs, rows)`. `scores` is what `fit_conformal` gave."""
+    count = scores.shape[-1]
+    widest = CQR_COVERAGES[count - 1] if isinstance(predictive, Quantiles) else count / (count + 1)
+    if beyond := [level for level in levels if abs(2 * level - 1) > widest + 1e-9]:
+        raise InputError(f"The conformal intervals reach {100 * widest:.4g}%, so there is no {beyond[0]:g} quantile.")
+    if isinstance(predictive, Quantiles):
+        return interpolate(scores.new_tensor(levels), *_cqr_ends(predictive, scores)).movedim(-1, 0)
     ends = []
     for level in levels:
-        rank = math.ceil(round((scores.shape[-1] + 1) * abs(2 * level - 1), 9))
+        rank = _rank(abs(2 * level - 1), count)
         radius = scores[:, rank - 1, None] * predictive.spread if rank else 0
         ends.append(predictive.mean + math.copysign(1, level - 0.5) * radius)
     return torch.stack(ends)
@@ -116,5 +160,29 @@ def conformal_quantiles(predictive: Predictive, scores: Tensor, levels: list[flo
 
 def conformal_pit(predictive: Predictive, scores: Tensor, y: Tensor) -> Tensor:
     """Places `y` on the edge of the narrowest conformal interval that holds it."""
+    if isinstance(predictive, Quantiles):
+        levels, ends = _cqr_ends(predictive, scores)
+        pit, tail = interpolate(y[..., None], ends, levels)[..., 0], levels[0] / 2
+        return torch.where(y < ends[..., 0], tail, torch.where(y > ends[..., -1], 1 - tail, pit))
     level = torch.searchsorted(scores, conformity(predictive, y)) / (scores.shape[-1] + 1)
     return 0.5 + 0.5 * level.to(y.dtype).copysign(y - predictive.mean)
+
+
+def _rank(coverage: float, rows: int) -> int:
+    return math.ceil(round((rows + 1) * coverage, 9))
+
+
+def _cqr_levels(intervals: int) -> list[float]:
+    """The median and the ends of the first so many intervals, ascending."""
+    halves = [coverage / 2 for coverage in CQR_COVERAGES[:intervals]]
+    return [*(0.5 - half for half in reversed(halves)), 0.5, *(0.5 + half for half in halves)]
+
+
+def _cqr_ends(predictive: Quantiles, margins: Tensor) -> tuple[Tensor, Tensor]:
+    """Levels, and their values `(runs, rows, levels)`. An interval is widened to hold the median and narrower ones."""
+    count = margins.shape[-1]
+    levels, margins = _cqr_levels(count), margins[:, None] * predictive.unit[..., None]
+    lower, median, upper = predictive.quantiles(levels).movedim(0, -1).split([count, 1, count], -1)
+    lower = (lower.flip(-1) - margins).minimum(median).cummin(-1).values.flip(-1)
+    upper = (upper + margins).maximum(median).cummax(-1).values
+    return margins.new_tensor(levels), torch.cat([lower, median, upper], -1)

@@ -1,11 +1,14 @@
 """Gaussian and Student-t densities and distribution functions. `df=None` means Gaussian."""
 
 import math
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
 SHIFTS = 4  # each adds two degrees of freedom; from ten on, the normalising series errs by under 1e-8
+
+normal_score = NormalDist().inv_cdf  # the standard Gaussian's quantile at a level
 
 
 def log_density(y: Tensor, loc: Tensor, squared_scale: Tensor, df: Tensor | None = None) -> Tensor:

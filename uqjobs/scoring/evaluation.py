@@ -13,7 +13,7 @@ from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import (
     Calibration,
     cautious_stretch,
-    conformity,
+    fit_conformal,
     fit_noise,
     fit_stretch,
     small_sample_factor,
@@ -110,7 +110,7 @@ class Evaluation:
             return calibration
         raw, y = self._predict(fitted, self.rows.positions("calibration", HELD_OUT_ROWS))
         if self.calibrate == "conformal":
-            return replace(calibration, conformal_scores=conformity(calibration.apply(raw), y).sort().values)
+            return replace(calibration, conformal_scores=fit_conformal(calibration.apply(raw), y))
         stretch = fit_stretch(replace(calibration, stretch=None).apply(raw), y)
         few = self._few("calibration")
         return replace(calibration, stretch=stretch if few is None else stretch * small_sample_factor(few).to(stretch))

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from statistics import NormalDist
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from uqjobs.scoring.densities import log_density, normal_cdf_and_pdf
+from uqjobs.scoring.densities import log_density, normal_cdf_and_pdf, normal_score
 from uqjobs.scoring.predictive import Predictive
 
 # These two are in standard deviations of the target.
@@ -23,8 +22,6 @@ WIDE_SHARE = 1e-6
 # or, in the tails, in normal scores.
 DENSITY_LEVEL_GAP, DENSITY_SCORE_GAP = 0.05, 0.25
 POOLING_SCORES = [step / 4 for step in range(-12, 13)]  # between these, a distribution function is nearly straight
-
-normal_score = NormalDist().inv_cdf
 
 
 @dataclass(frozen=True)
@@ -225,10 +222,17 @@ def _quantiles_of_mixture(curves: _Curve, levels: Sequence[float]) -> Tensor:
     knots, order = knots.movedim(0, -2).flatten(-2).sort()
     density = jumps.movedim(0, -2).flatten(-2).gather(-1, order).cumsum(-1).clamp(min=0)
     cdf = torch.nn.functional.pad((density[..., :-1] * knots.diff()).cumsum(-1), (1, 0))
-    wanted = cdf.new_tensor(levels).expand(*cdf.shape[:-1], -1).contiguous()
-    above = torch.searchsorted(cdf, wanted).clamp(1, cdf.shape[-1] - 1)
-    start, end = cdf.gather(-1, above - 1), cdf.gather(-1, above)
-    return torch.lerp(knots.gather(-1, above - 1), knots.gather(-1, above), (wanted - start) / (end - start))
+    return interpolate(cdf.new_tensor(levels), cdf, knots)
+
+
+def interpolate(at: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Like `numpy.interp` along the last axis, with the other axes broadcast."""
+    x, y = torch.broadcast_tensors(x, y)
+    at = at.expand(*x.shape[:-1], -1).contiguous()
+    above = torch.searchsorted(x.contiguous(), at).clamp(1, x.shape[-1] - 1)
+    start, end = x.gather(-1, above - 1), x.gather(-1, above)
+    share = ((at - start) / (end - start)).nan_to_num().clamp(0, 1)
+    return torch.lerp(y.gather(-1, above - 1), y.gather(-1, above), share)
 
 
 @cache

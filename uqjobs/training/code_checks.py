@@ -150,7 +150,8 @@ class _OneNumberEach(SharedNoise):
 
 def _check_predictions(flat: FlatModel, tensors: tuple[Tensor, Tensor, Tensor], key: Tensor, x: Tensor) -> None:
     found = flat.one_pass(*tensors, _OneNumberEach(key), x)
-    screening.with_sound_variances(flat.method, dict(zip(flat.fields, found, strict=True)))
+    mixed = min(2, flat.method.networks * (flat.method.draws or 1))
+    flat.predictive(found[:, :, None].expand(-1, -1, mixed, -1, -1))  # which checks the values
     # Half of the rows move, and the others are replaced by rows that lie far to either side.
     half = len(x) // 2
     for shift in (-5, 5):

@@ -11,14 +11,14 @@ from torch import Tensor
 from uqjobs.data.problem import Problem, Sizes
 from uqjobs.folder import Folder
 from uqjobs.scoring.fitted import Fitted
-from uqjobs.scoring.predictive import Mixture, Predictive
+from uqjobs.scoring.prediction import includes_noise
+from uqjobs.scoring.predictive import Predictive
 from uqjobs.stacking.noise import Phase, network_key, step_keys
 from uqjobs.stacking.programs import aligned
 from uqjobs.sweep.runs import Run
-from uqjobs.training.flat_model import scalars_of
+from uqjobs.training.flat_model import FlatModel, scalars_of
 from uqjobs.training.loading import load_method
 from uqjobs.training.programs import Options, Programs, programs_for
-from uqjobs.training.screening import with_sound_variances
 
 
 def chunk_rows(sizes: Sizes) -> int:
@@ -39,7 +39,7 @@ class FittedNetworks(Fitted):
     def __post_init__(self) -> None:
         members, self.rows_at_once = self.weights.shape[1], chunk_rows(self.sizes)
         self.predictor = self.programs.predictor(self.rows_at_once)
-        self.components, self.runs_at_once = members * self.passes, ceil(self.predictor.plan.width / members)
+        self.runs_at_once = ceil(self.predictor.plan.width / members)
 
     @classmethod
     def restore(cls, folder: Folder, run: Run, problem: Problem, tensors: dict[str, Tensor]) -> Self:
@@ -53,9 +53,11 @@ class FittedNetworks(Fitted):
 
     @property
     def has_noise(self) -> bool:
-        if not self.programs.flat.fields:  # only a prediction shows them
-            self.predict(self.weights.new_zeros(len(self.weights), 1, self.sizes.features))
-        return "aleatoric" in self.programs.flat.fields
+        return includes_noise(self._traced().fields)
+
+    @property
+    def components(self) -> int:  # type: ignore[override]
+        return self.weights.shape[1] * self.passes * self._traced().shape.numel()
 
     def select(self, runs: Tensor) -> Self:
         return replace(self, weights=self.weights[runs], keys=self.keys[runs], scalars=self.scalars[runs])
@@ -74,18 +76,20 @@ class FittedNetworks(Fitted):
         return self.weights[..., : self.programs.flat.trained.size].sum((1, 2)).isfinite()
 
     def predict(self, x: Tensor) -> Predictive:
-        """The components are members × passes × the method's own."""
         (runs, members, _), points, chunk = self.weights.shape, x.shape[1], self.rows_at_once
         outputs = self._outputs(
             torch.nn.functional.pad(x, (0, 0, 0, -points % chunk)).view(runs, -1, chunk * x.shape[2])
         )
-        names = self.programs.flat.fields
-        outputs = outputs.view(len(outputs), self.passes, runs, members, len(names), -1, chunk)
-        by_field = outputs.permute(4, 3, 1, 5, 2, 0, 6).to(self.dtype, memory_format=torch.contiguous_format)
-        fields = dict(zip(names, by_field.flatten(1, 3).flatten(-2)[..., :points], strict=True))
-        fields = with_sound_variances(self.programs.method, fields)
-        zero = fields["mean"].new_zeros(()).expand_as(fields["mean"])
-        return Mixture(fields["mean"], fields.get("aleatoric", zero), fields.get("epistemic", zero), fields.get("df"))
+        flat = self.programs.flat
+        outputs = outputs.view(len(outputs), self.passes, runs, members, len(flat.fields), *flat.shape, chunk)
+        fields = outputs.permute(4, 3, 1, 5, 6, 2, 0, 7).to(self.dtype, memory_format=torch.contiguous_format)
+        return flat.predictive(fields.flatten(2, 3).flatten(-2)[..., :points])
+
+    def _traced(self) -> FlatModel:
+        """Only a prediction shows which fields the method gives, and their shape."""
+        if not self.programs.flat.fields:
+            self.predict(self.weights.new_zeros(len(self.weights), 1, self.sizes.features))
+        return self.programs.flat
 
     def _outputs(self, chunks: Tensor) -> Tensor:
         """From `(runs, chunks, values)` to `(chunks, passes, networks, values)`."""

@@ -1,7 +1,7 @@
 """A method's model and prediction, as pure functions of one network's flat vectors."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,11 @@ from torch.func import functional_call
 
 from uqjobs.data.problem import Problem
 from uqjobs.errors import InputError
-from uqjobs.methods.base import Method, Prediction
+from uqjobs.methods.base import Method
 from uqjobs.methods.format1 import Format1
 from uqjobs.own_code import place_of_result
+from uqjobs.scoring.prediction import fields_of, predictive_of
+from uqjobs.scoring.predictive import Predictive
 from uqjobs.stacking.noise import CannotShare, KeyedNoise, SharedNoise
 from uqjobs.stacking.torch_internals import RunningNorm
 from uqjobs.sweep.training import TrainSettings
@@ -41,10 +43,11 @@ class FlatModel:
         self.fixed = Slots.of({name: tensor for name, tensor in tensors.items() if name not in trained})
         self.slots = Slots.of(trained | tensors)
         self.fields: tuple[str, ...] = ()  # of Prediction, in the order that `predict` stacks them
+        self.shape = torch.Size()  # of each at one row: `(members, values)`
         self._draws: dict[int, list[tuple[int, ...]]] = {}  # the shapes that `predict` draws for so many rows
 
     def predict(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, key: Tensor, x: Tensor) -> tuple[Tensor]:
-        """One pass over flat inputs: `(fields, components, rows)`, flat. All rows get the same noise."""
+        """One pass over flat inputs: what `one_pass` gives, flat. All rows get the same noise."""
         x, one_pass = x.view(-1, self.features), partial(self.one_pass, parameters, buffers, scalars)
         if self.method.draws is None or isinstance(self.method, Format1):
             return (one_pass(KeyedNoise(key), x).view(-1),)
@@ -64,7 +67,7 @@ class FlatModel:
             return (torch.stack([alone(row) for row in x], 1).view(-1),)
 
     def one_pass(self, parameters: Tensor, buffers: Tensor, scalars: Tensor, noise: KeyedNoise, x: Tensor) -> Tensor:
-        """`(fields, components, rows)`, or `(fields, rows)`."""
+        """`(fields, members, values, rows)`, with the members that share this network."""
         method, _ = self.read(scalars)
         tensors = self.trained.split(parameters) | {name: v.clone() for name, v in self.fixed.split(buffers).items()}
         self.model.train(method.draws is not None)
@@ -77,12 +80,24 @@ class FlatModel:
         finally:
             for hook in hooks:
                 hook.remove()
+        with self._naming_the_line():
+            fields = fields_of(prediction, len(x), like=x)
+        stacked = torch.stack(list(fields.values()))
+        self.fields, self.shape = tuple(fields), stacked.shape[1:3]
+        return stacked
+
+    def predictive(self, fields: Tensor) -> Predictive:
+        """From `(fields, members, passes, values, *points)`."""
+        trusted = type(self.method).__module__.startswith("uqjobs.") or isinstance(self.method, Format1)
+        with self._naming_the_line():
+            return predictive_of(dict(zip(self.fields, fields, strict=True)), trusted=trusted)
+
+    @contextmanager
+    def _naming_the_line(self) -> Iterator[None]:
         try:
-            fields = _checked_fields(prediction, len(x))
+            yield
         except InputError as error:
-            raise InputError(f"{error}{place_of_result(method.predict)}") from None
-        self.fields = tuple(fields)
-        return torch.stack(torch.broadcast_tensors(*fields.values()))
+            raise InputError(f"{str(error).removesuffix('.')}{place_of_result(self.method.predict)}.") from None
 
     def read(self, scalars: Tensor) -> tuple[Method, tuple[Tensor, ...]]:
         values = scalars.unbind()
@@ -110,20 +125,3 @@ class _Owner(nn.Module):
 
     def forward(self, function: Callable[[], Any]) -> Any:
         return function()
-
-
-def _checked_fields(prediction: Prediction, rows: int) -> dict[str, Tensor]:
-    if not isinstance(prediction, Prediction):
-        raise InputError(f"`predict` must return a uqjobs.Prediction, not a {type(prediction).__name__}.")
-    fields = {}
-    for name, value in prediction._asdict().items():
-        if value is not None:
-            field = torch.as_tensor(value, dtype=prediction.mean.dtype, device=prediction.mean.device)
-            constant = field.numel() == 1 and (name != "mean" or rows == 1)
-            if not constant and (field.dim() not in (1, 2) or field.shape[-1] != rows):
-                raise InputError(
-                    f"Prediction.{name} must have the shape (rows,) or (components, rows), "
-                    f"but is {tuple(field.shape)} for {rows} rows."
-                )
-            fields[name] = field
-    return fields

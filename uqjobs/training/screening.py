@@ -11,8 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from uqjobs import own_code
 from uqjobs.errors import InputError
-from uqjobs.methods.base import Method
-from uqjobs.methods.format1 import Format1
 from uqjobs.methods.networks.layers import copy_of
 from uqjobs.stacking.noise import SUPPORTED, Phase, step_keys
 from uqjobs.stacking.programs import BlockPlan, Stacked
@@ -22,7 +20,6 @@ from uqjobs.training.step import Step
 from uqjobs.training.weights import tensors_of
 
 ROWS = 37  # unlikely to be the size of anything else
-ROUNDING = 1e-6  # of a variance, in standardised units
 
 Examples = dict[Program, list[Tensor]]  # the arguments of each function for two networks, stacked
 
@@ -79,19 +76,6 @@ def check_repeatable(flat: FlatModel, examples: Examples) -> None:
                 "`predict` draws random numbers, so the method needs a field such as `passes: int = 50`."
                 + own_code.place_of_result(flat.method.predict)
             )
-
-
-def with_sound_variances(method: Method, fields: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The fields of a prediction, with rounding errors below zero removed. Anything worse is refused."""
-    if type(method).__module__.startswith("uqjobs.") or isinstance(method, Format1):
-        return fields  # looking would wait for a GPU
-    for name, least in (("aleatoric", 0), ("epistemic", 0), ("df", 2)):
-        if name in fields and (wrong := fields[name].isfinite() & (fields[name] < least - ROUNDING)).any():
-            raise InputError(
-                f"Prediction.{name} must not be below {least}, but `predict` gave {fields[name][wrong].min():.3g}"
-                f"{own_code.place_of_result(method.predict)}."
-            )
-    return fields | {name: fields[name].clamp(min=0) for name in ("aleatoric", "epistemic") if name in fields}
 
 
 def seed_dependent_attribute(models: Sequence[nn.Module]) -> str | None:
