@@ -6,14 +6,24 @@ import pytest
 from scipy.stats import norm
 
 from tests.methods.rows import assert_rows_stand_alone
-from tests.training.harness import METHODS, assert_same_metrics, prepare, small, stop_after, table, train
+from tests.training.harness import (
+    DISTRIBUTION_HEADS,
+    METHODS,
+    assert_same_metrics,
+    name_of,
+    prepare,
+    small,
+    stop_after,
+    table,
+    train,
+)
 from uqjobs.store.results import load_predictions, load_runs
 from uqjobs.training.packs import train_pack
 
 HEADS = [{"method": "ensemble", "head": "student_t"}, {"method": "dropout", "head": "student_t"}]
 
 
-@pytest.fixture(params=[*({"method": name} for name in METHODS), *HEADS], ids=lambda method: "-".join(method.values()))
+@pytest.fixture(params=[*({"method": name} for name in METHODS), *HEADS, *DISTRIBUTION_HEADS], ids=name_of)
 def method(request):
     return {"tested": request.param}
 

@@ -6,21 +6,10 @@ import scoringrules
 import torch
 from scipy import integrate, optimize, stats
 
-from uqjobs import Prediction
-from uqjobs.scoring.prediction import fields_of, predictive_of
+from tests.scoring.predictions import predictive, same_for
 
 PERCENTS = np.arange(1, 100) / 100
 Y = np.array([-2.0, 0.1, 0.9, 1.7, 4.0])
-
-
-def predictive(rows=5, **fields):
-    """As an estimator's: one pass of arrays."""
-    found = fields_of(Prediction(**fields), rows, torch.zeros((), dtype=torch.float64))
-    return predictive_of({name: field[:, None] for name, field in found.items()})
-
-
-def same_for(values, rows=5):
-    return np.asarray(values, float)[..., None].repeat(rows, -1)
 
 
 @pytest.mark.parametrize("levels", [[0.1, 0.9], [0.05, 0.5, 0.95], PERCENTS], ids=len)

@@ -17,7 +17,12 @@ from uqjobs.training.trainers import train_runs
 
 SOAK = pytest.mark.skipif(not os.environ.get("UQJOBS_SOAK"), reason="it is slow; `make soak` runs it")
 METHODS = network_methods()
+DISTRIBUTION_HEADS = [{"method": "ensemble", "head": "mixture"}, {"method": "dropout", "head": "quantile", "passes": 8}]
 FIVE = ["dropout", "dropconnect", "ensemble", "bayesian", "evidential"]
+
+
+def name_of(method):
+    return "-".join(method[key] for key in ("method", "head") if key in method)
 
 
 def small(methods, *, seeds=2, data=None, hidden=(16,), **train):

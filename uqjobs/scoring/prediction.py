@@ -101,12 +101,7 @@ def fields_of(prediction: Prediction, rows: int, like: Tensor) -> Fields:
             _check_shape(name, kind, shapes[name], rows)
     if kind in ("quantiles", "samples"):  # whatever describes them has no axis for them
         fields |= {name: fields[name].unsqueeze(-2) for name in KINDS[kind][1] if len(shapes.get(name, ())) == 2}
-    counted = {"quantiles": "levels", "weights": "mean"}.get(kind)
-    try:
-        shape = torch.broadcast_shapes((1, 1, rows), *(field.shape for field in fields.values()))
-    except RuntimeError:
-        shape = None
-    if shape is None or (counted and any(torch.atleast_2d(fields[n]).shape[-2] != shape[1] for n in (kind, counted))):
+    if (shape := _common_shape(fields, kind, rows)) is None:
         listed = ", ".join(f"{name} is {found}" for name, found in shapes.items())
         raise InputError(f"The shapes of the Prediction's fields do not match for {rows} rows: {listed}.")
     return {name: field.expand(shape) for name, field in fields.items()}
@@ -173,6 +168,20 @@ def _check_shape(name: str, kind: str, shape: tuple[int, ...], rows: int) -> Non
         axis = {"quantiles": "levels", "samples": "samples"}.get(name, "components")
         expected = f"({axis}, rows)" if most == 3 else "(rows,) or (components, rows)" if kind == "mean" else "(rows,)"
         raise InputError(f"Prediction.{name} must have the shape {expected}, but is {shape} for {rows} rows.")
+
+
+def _common_shape(fields: Fields, kind: str, rows: int) -> torch.Size | None:
+    """None where broadcasting fails, or would hide a mistake by repeating the field that counts the values."""
+    shapes = {name: (1, 1, *field.shape)[-3:] for name, field in fields.items() if field.dim()}
+    try:
+        common = torch.broadcast_shapes((1, 1, rows), *shapes.values())
+    except RuntimeError:
+        return None
+    if kind == "mean":
+        return common
+    leading = shapes.get("mean" if kind == "weights" else kind, (1, 1, 1))
+    paired = shapes.get("levels" if kind == "quantiles" else kind, (1, 1, 1))
+    return common if leading[:2] == common[:2] and paired[1] == common[1] else None
 
 
 def _sound(fields: Fields) -> Fields:
