@@ -130,7 +130,7 @@ def test_a_compiled_head_is_close_to_eager(head, hidden, tmp_path):
     ("methods", "message"),
     [
         ({"bayesian": {"head": "quantile"}}, "methods.bayesian.*the ELBO needs a likelihood"),
-        ({"vbll": {"head": "mixture"}}, "methods.vbll.head.*'gaussian'"),
+        ({"vbll": {"head": "mixture"}}, "methods.vbll.head.*Choices: auto, constant, gaussian"),
         ({"single": {"head": "quantile", "levels": [0.9, 0.1]}}, "methods.single.levels.*above the one before"),
         ({"single": {"head": "quantile", "levels": [5, 95]}}, "methods.single.levels"),
         ({"single": {"head": "mixture", "components": 1}}, "methods.single.components"),

@@ -15,7 +15,7 @@ from uqjobs.scoring.quantiles import TIE_SLOPE, Quantiles, interpolate
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
 MAX_STRETCH = 1e3
 SEARCH_ROUNDS = 14
-COARSE_STRETCHES = [2.0**power for power in range(-6, 10)]
+COARSE_STRETCHES = [2.0**power for power in range(-4, 5)]  # times the stretch that matches the squared error
 MIN_SPREAD_SHARE = 0.25  # of the mean spread; tied quantiles have none, and one such row would decide the widening
 CQR_COVERAGES = [*(step / 20 for step in range(1, 20)), 0.98, 0.99]
 
@@ -41,13 +41,15 @@ def fit_stretch(predictive: Predictive, y: Tensor) -> Tensor:
         typical = conformity(predictive, y).mean(-1, keepdim=True).clamp(1 / MAX_STRETCH, MAX_STRETCH)
         return _most_likely(predictive.stretched, y, typical / 4, typical * 4)
 
-    # Separate modes or tied values give the likelihood several peaks, and make the spread a poor guide to them.
+    # Separate modes or tied values give the likelihood several peaks, so the search starts at the best of some.
     def best_of(factors: Tensor) -> Tensor:
         scores = torch.stack([_mean_log_prob(predictive.stretched(factor), y) for factor in factors])
         return factors.gather(0, scores.argmax(0, keepdim=True))[0]
 
-    coarse = best_of(y.new_tensor(COARSE_STRETCHES)[:, None, None].expand(-1, len(y), 1))
-    return best_of(torch.stack([coarse, _most_likely(predictive.stretched, y, coarse / 2, coarse * 2)]))
+    matched = (rough_noise(predictive.mean, y) / predictive.spread.square().mean(-1, keepdim=True)).sqrt()
+    matched = matched.clamp(1 / MAX_STRETCH, MAX_STRETCH)
+    coarse = best_of(torch.stack([torch.ones_like(matched), *(matched * factor for factor in COARSE_STRETCHES)]))
+    return best_of(torch.stack([coarse, _most_likely(predictive.stretched, y, coarse / 1.5, coarse * 1.5)]))
 
 
 def cautious_stretch(parts: list[tuple[Predictive, Tensor]], distinct: Tensor) -> Tensor:
