@@ -73,6 +73,7 @@ def _predictions(folder, run, rng):
 def _curve(run, row):
     epochs = np.arange(1.0, 11)
     columns = {"run_id": [run.run_id] * 10, "epoch": epochs, "train_nll": row["nll"] - 0.2 + 2 / epochs}
+    columns |= {"loss": 1 / epochs}
     return pa.table(columns | {"val_nll": row.get("val_nll", np.nan) + 2 / epochs}, schema.CURVES)
 
 

@@ -9,6 +9,7 @@ import math
 import sys
 import tempfile
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -101,6 +102,7 @@ def _load(source):
     specification = importlib.util.spec_from_file_location(path.parent.name, path)
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     launchers = dict.fromkeys(("pointwise", "reduction", "persistent_reduction"), _launcher)
+    launchers["foreach"] = _combined_launcher
     with patch.multiple(triton_heuristics, **launchers), patch.object(triton_helpers, "set_driver_to_gpu"):
         specification.loader.exec_module(module)
     vars(module).update(nullcontext=nullcontext, get_raw_stream=lambda _: 0, empty_strided_cuda=_uninitialised)
@@ -117,23 +119,33 @@ def _launcher(size_hints, triton_meta, **_):
     """Stands in for Inductor's autotuner, which would time several block sizes on the device."""
     signature = triton_meta["signature"]
     axes = {name: name.removesuffix("BLOCK").lower() for name, kind in signature.items() if kind == "constexpr"}
+    # The interpreter takes as long for a block as for an element.
+    blocks = {name: min(size_hints[axis], 2 ** (16 // len(size_hints))) for name, axis in axes.items()}
 
-    def prepare(kernel):
-        source = triton.compiler.ASTSource(kernel, signature, dict.fromkeys(axes, 16))
-        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
-        # The interpreter takes as long for a block as for an element.
-        blocks = {name: min(size_hints[axis], 2 ** (16 // len(size_hints))) for name, axis in axes.items()}
-        interpreted = interpreter.InterpretedFunction(kernel.fn)
+    def grid(named):
+        return [math.ceil(named[f"{x}numel"] / blocks[f"{x.upper()}BLOCK"]) for x in "xyz" if f"{x}numel" in named]
 
-        def run(*arguments, stream):
-            named = dict(zip(signature, arguments, strict=False))
-            grid = [math.ceil(named[f"{x}numel"] / blocks[f"{x.upper()}BLOCK"]) for x in "xyz" if f"{x}numel" in named]
-            with patch.object(triton.JITFunction, "__call__", _call_helper), np.errstate(all="ignore"):
-                interpreted[tuple(grid)](*arguments, **blocks)
+    return partial(_interpreted, signature, blocks, grid)
 
-        return SimpleNamespace(run=run)
 
-    return prepare
+def _combined_launcher(triton_meta, inductor_meta, **_):
+    """For the parts of a concatenation, which share one kernel and take its programs in turn."""
+    parts = inductor_meta["combo_grid_meta"]
+    sizes = (parts[f"xnumel_{index}"] for index in range(parts["num_kernels"]))
+    programs = sum(math.ceil(size / parts["default_config"]["XBLOCK"]) for size in sizes)
+    return partial(_interpreted, triton_meta["signature"], {}, lambda _: [programs])
+
+
+def _interpreted(signature, blocks, grid, kernel):
+    source = triton.compiler.ASTSource(kernel, signature, dict.fromkeys(blocks, 16))
+    assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+    interpreted = interpreter.InterpretedFunction(kernel.fn)
+
+    def run(*arguments, stream):
+        with patch.object(triton.JITFunction, "__call__", _call_helper), np.errstate(all="ignore"):
+            interpreted[tuple(grid(dict(zip(signature, arguments, strict=False))))](*arguments, **blocks)
+
+    return SimpleNamespace(run=run)
 
 
 def _call_helper(helper, *args, **kwargs):

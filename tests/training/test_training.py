@@ -12,12 +12,13 @@ from uqjobs.methods.networks.base import Network
 from uqjobs.methods.networks.settings import MlpSettings
 from uqjobs.stacking.programs import Stacked
 from uqjobs.store.results import load_curves, load_predictions, load_runs
-from uqjobs.training import loop, packs, programs
+from uqjobs.training import packs, programs
 from uqjobs.training.flat_model import FlatModel
 from uqjobs.training.initial_weights import build, initial_weights
 from uqjobs.training.loading import built_in_class
 from uqjobs.training.packs import train_pack
 from uqjobs.training.saving import score_and_save
+from uqjobs.training.stepping import Stepper
 from uqjobs.training.weights import Slots, tensors_of
 
 
@@ -244,7 +245,7 @@ def test_running_out_of_memory_while_scoring_costs_no_training(tmp_path, monkeyp
     expected = train(sweep, tmp_path / "roomy")
 
     def cramped(folder, trained, narrowing):
-        monkeypatch.setattr(loop, "_advance", lambda *_: pytest.fail("it was trained again"))
+        monkeypatch.setattr(Stepper, "_advance", lambda *_: pytest.fail("it was trained again"))
         if len(trained.runs) > 2:
             raise torch.OutOfMemoryError
         score_and_save(folder, trained, narrowing)

@@ -42,6 +42,15 @@ class MethodSettings(Settings):
         """Whether a mixture is scored as the Gaussian with its moments."""
         return getattr(self, "predictive", None) == "gaussian"
 
+    @property
+    def weight_copies(self) -> int:
+        """How many times a network holds its parameters, which bounds the size of a pack."""
+        return 1
+
+    def keep_from(self) -> float:
+        """The share of training before which no weights are kept, however well they score. At 1, the last are."""
+        return 0.0
+
     def with_head(self, *, constant: bool) -> Self:
         """With `head: auto` resolved: to one noise level if `constant`, else to one for each point."""
         if isinstance(self, HeadSettings) and self.head == "auto":

@@ -45,8 +45,9 @@ def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
     method = setting.method.model_dump_json(exclude={"calibrate", "predictive", *setting.method.per_run})
     batch = Timeline.of(setting.train, sizes.train).batch
     code = tuple(sorted(setting.code.items()))
-    clips = setting.train.clip_norm is not None
-    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, batch, clips
+    train = setting.train
+    update = train.optimizer, train.beta, train.averages, train.clip_norm is not None
+    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, batch, update
 
 
 def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Group]:
@@ -110,7 +111,8 @@ class _Packable:
     def group(self, device: Device, compiled: bool) -> Group:
         networks, block = self.setting.method.networks, self.workload.width(device, compiled)
         seconds = self.seconds(block, device, compiled) / block
-        fits = max(1, min(PACK_POINTS[device] // self.sizes.test, PACK_WEIGHTS // (self.workload.weights * networks)))
+        weights = self.workload.weights * networks * self.setting.method.weight_copies
+        fits = max(1, min(PACK_POINTS[device] // self.sizes.test, PACK_WEIGHTS // weights))
         # An ensemble's runs come in numbers that fill whole blocks, where that is not too many.
         width = min(block // gcd(block, networks) if compiled else ceil(block / networks), fits)
         most = width * max(1, min(fits, max(int(PACK_SECONDS / seconds), 128)) // width)

@@ -1,6 +1,7 @@
 """How many steps a run takes, and at which of them it is evaluated."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Self
 
@@ -14,6 +15,7 @@ class Timeline:
     rows: int
     batch: int
     stops: tuple[int, ...]  # ascending; the last is the number of steps
+    collections: tuple[int, ...] = ()  # the steps after which the method collects; several may be one step
 
     @classmethod
     def of(cls, train: TrainSettings, rows: int) -> Self:
@@ -28,7 +30,18 @@ class Timeline:
     def refit(self, train: TrainSettings, rows: int) -> Self:
         """The same epochs over more rows."""
         batch = _batch(train, rows)
-        return type(self)(rows, batch, tuple(stop * ceil(rows / batch) // self.steps_per_epoch for stop in self.stops))
+
+        def scaled(steps: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(step * ceil(rows / batch) // self.steps_per_epoch for step in steps)
+
+        return type(self)(rows, batch, scaled(self.stops), scaled(self.collections))
+
+    def collecting_at(self, shares: Iterable[float]) -> Self:
+        return replace(self, collections=tuple(map(self.step_at, shares)))
+
+    def step_at(self, share: float) -> int:
+        """The first step by whose end this share of training is done."""
+        return min(max(1, ceil(round(share * self.steps, 6))), self.steps)
 
     @property
     def steps(self) -> int:

@@ -31,6 +31,9 @@ class Phase(IntEnum):
     SHUFFLE_TRAIN = 3
     SHUFFLE_REFIT = 4
     PREDICT = 5
+    LOSS_CURVE = 6
+    COLLECT = 7
+    AFTER_TRAINING = 8
 
 
 def network_key(seed: int, split: int, member: int) -> int:

@@ -18,7 +18,7 @@ from uqjobs.folder import Folder, files_in, unique_name
 
 log = logging.getLogger("uqjobs")
 
-LAYOUT = 1  # raise it when the state's tensors change; other checkpoints are then passed over
+LAYOUT = 2  # raise it when the state's tensors change; other checkpoints are then passed over
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -39,6 +39,10 @@ RUNS = pa.schema(
         ("noise_std", pa.float64()),
         ("best_epoch", pa.float64()),
         ("epochs_trained", pa.float64()),
+        ("diverged_what", pa.string()),
+        ("diverged_step", pa.int64()),
+        ("diverged_stage", pa.string()),
+        ("update_rule", pa.string()),
         ("seconds", pa.float64()),
         ("device", pa.string()),
         ("path", pa.string()),
@@ -75,6 +79,7 @@ CURVES = pa.schema(
         ("epoch", pa.float32()),
         ("train_nll", pa.float32()),
         ("val_nll", pa.float32()),
+        ("loss", pa.float32()),
     ]
 )
 

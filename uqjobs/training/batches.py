@@ -13,7 +13,7 @@ from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, random_bits, step_keys
 from uqjobs.stacking.programs import Block
 from uqjobs.training.inputs import PackInputs
-from uqjobs.training.step import BETA1, BETA2
+from uqjobs.training.optimizers import clock_at
 
 # How many values to shuffle and to gather at once: what the cache holds, or enough to keep a GPU busy.
 SHUFFLED = {"cpu": 2**18, "cuda": 2**24}
@@ -32,12 +32,6 @@ def shuffles(network_keys: Tensor, phase: Phase, epochs: range, rows: int) -> Te
     pairs = torch.add(torch.arange(rows), bits, alpha=2**32)
     pairs.numpy().sort()
     return pairs.int()
-
-
-def learning_rate_factor(schedule: str, progress: Tensor) -> Tensor:
-    if schedule == "cosine":
-        return (1 + (math.pi * progress).cos()) / 2
-    return 1 - progress if schedule == "linear" else torch.ones_like(progress)
 
 
 @dataclass(frozen=True)
@@ -64,9 +58,8 @@ class Batches:
 
     def _clocks(self, steps: range) -> Tensor:
         done = torch.arange(steps.start, steps.stop, dtype=torch.float64, device=self.inputs.device)[:, None]
-        progress = done / self.timeline.steps
-        factor = learning_rate_factor(self.inputs.train.schedule, progress) / (1 - BETA1 ** (done + 1))
-        columns = factor * self.inputs.learning_rates[self._runs], (1 - BETA2 ** (done + 1)).rsqrt(), progress
+        clock = clock_at(self.inputs.train, done, self.timeline.steps, self.inputs.learning_rates[self._runs])
+        columns = (clock[name] for name in self.inputs.programs.one_step.reads)
         return torch.stack(torch.broadcast_tensors(*columns), -1).to(torch.get_default_dtype())
 
     def _batches(self, steps: range) -> Iterable[Tensor]:

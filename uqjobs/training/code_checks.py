@@ -18,7 +18,7 @@ from uqjobs import own_code
 from uqjobs.data.settings import tells_noise
 from uqjobs.errors import InputError
 from uqjobs.folder import Folder
-from uqjobs.methods.base import Method
+from uqjobs.methods.base import Method, has_hook
 from uqjobs.methods.networks.base import Network, member_of
 from uqjobs.methods.networks.layers import copy_of, peculiarity_of, probe
 from uqjobs.planning.packs import step_shape
@@ -26,11 +26,14 @@ from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import KeyedNoise, SharedNoise
 from uqjobs.sweep.runs import Run, Sweep
 from uqjobs.training import screening
+from uqjobs.training.after_training import after_training
 from uqjobs.training.flat_model import FlatModel
 from uqjobs.training.initial_weights import build, seeded
-from uqjobs.training.programs import Options, programs_for
+from uqjobs.training.programs import Options, Programs, programs_for
 
 log = logging.getLogger("uqjobs")
+
+STAGE_ROWS = 1009  # made up, to try `after_training` on; enough for most matrices to have full rank
 
 
 def check_own_code(folder: Folder, sweep: Sweep) -> None:
@@ -66,6 +69,30 @@ def _check(folder: Folder, run: Run) -> None:
         log.warning("%s: %s, so they differ only through training.", run.setting.label, cause)
     for key in keys:
         _check_predictions(flat, (parameters[0], buffers[0], scalars), key, x[0].view(-1, flat.features))
+    _check_hooks(programs, examples)
+
+
+def _check_hooks(programs: Programs, examples: screening.Examples) -> None:
+    """Try what `screening` has not, and predict with what the hooks leave."""
+    method, flat, step = programs.method, programs.flat, programs.one_step
+    screening.keep_from(method)
+    arguments = [tensor[0] for tensor in examples[step]]
+    if step.own_rule and all(map(torch.equal, step(*arguments), arguments)):
+        raise InputError(
+            "`update_parameters` changes nothing. Change each parameter in place, as in `parameter.sub_(...)`"
+            f"{own_code.place_of_result(method.update_parameters)}."
+        )
+    parameters, buffers, scalars, key, x = (tensor[0] for tensor in examples[flat.predict])
+    weights = untouched = torch.cat([parameters, buffers])
+    if has_hook(method, "collect_state"):
+        (weights,) = step.collect(parameters, buffers, scalars, key)
+    if has_hook(method, "after_training"):
+        rows = torch.randn(STAGE_ROWS, flat.features + 1, generator=torch.Generator().manual_seed(0))
+        with screening.NoAccidentalBroadcast(STAGE_ROWS):
+            weights = after_training(programs, method, 0, weights, scalars, rows)
+    if weights is not untouched:
+        parameters, buffers = weights.split([flat.trained.size, flat.fixed.size])
+        _check_predictions(flat, (parameters, buffers, scalars), key, x.view(-1, flat.features))
 
 
 def _has_full_batches(run: Run) -> bool:

@@ -16,6 +16,7 @@ from uqjobs.training.flat_model import scalars_of
 from uqjobs.training.initial_weights import initial_weights
 from uqjobs.training.loading import load_method, load_rows
 from uqjobs.training.programs import Options, programs_for
+from uqjobs.training.screening import collection_times, keep_from
 
 
 class PackInputs:
@@ -24,7 +25,6 @@ class PackInputs:
     def __init__(self, folder: Folder, runs: Sequence[Run], options: Options) -> None:
         self.runs, self.device = runs, options.device
         self.train, self.sizes = runs[0].setting.train, runs[0].sizes
-        self.timeline = Timeline.of(self.train, self.sizes.train)
         self.rows = load_rows(folder, runs, self.device)
         self.programs = programs_for(runs[0], folder.code, options)
         self.members = self.programs.method.networks
@@ -32,11 +32,13 @@ class PackInputs:
         self.keys = torch.tensor(keys, device=self.device)
         self.learning_rates = torch.tensor([run.setting.train.lr for run in runs], device=self.device)
         loaded = {setting: load_method(setting, folder.code) for setting in {run.setting for run in runs}}
-        self._methods = [loaded[run.setting] for run in runs]
-        self.method = self._methods[0]
+        self.methods = [loaded[run.setting] for run in runs]
+        self.method = self.methods[0]
+        self.timeline = Timeline.of(self.train, self.sizes.train).collecting_at(collection_times(self.method))
+        self.first_kept_step = self.timeline.step_at(keep_from(self.method))
         trainings = (run.setting.train for run in runs)
         self.scalars = torch.tensor(
-            list(map(scalars_of, trainings, self._methods, self.rows.problems)), device=self.device
+            list(map(scalars_of, trainings, self.methods, self.rows.problems)), device=self.device
         )
 
     def networks(self, runs: Tensor) -> Tensor:
@@ -52,10 +54,10 @@ class PackInputs:
         """`(runs, members, weights)`."""
         network, slots = self.programs.network, self.programs.flat.slots
         built_alike: dict[tuple[float, ...], list[int]] = defaultdict(list)
-        for run, method in enumerate(self._methods):
+        for run, method in enumerate(self.methods):
             built_alike[tuple(getattr(method, name) for name in method.per_run)].append(run)
         weights, keys = torch.empty(len(self.keys), slots.size), self.keys.cpu()
         for runs in built_alike.values():
             networks = self.networks(torch.tensor(runs))
-            weights[networks] = initial_weights(self._methods[runs[0]], network, slots, keys[networks].tolist())
+            weights[networks] = initial_weights(self.methods[runs[0]], network, slots, keys[networks].tolist())
         return weights.view(len(self.runs), self.members, -1).to(self.device)

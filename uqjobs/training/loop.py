@@ -7,39 +7,36 @@ import torch
 from torch import Tensor
 
 from uqjobs.errors import InputError
-from uqjobs.planning.timeline import Timeline
+from uqjobs.methods.base import has_hook
 from uqjobs.scoring.calibration import rough_noise
 from uqjobs.stacking.noise import Phase
-from uqjobs.stacking.programs import aligned
-from uqjobs.training.batches import Batches
+from uqjobs.training import divergence
+from uqjobs.training.after_training import after_training
 from uqjobs.training.fitted_networks import FittedNetworks, chunk_rows
-from uqjobs.training.flat_model import SCALARS
 from uqjobs.training.inputs import PackInputs
 from uqjobs.training.state import Stage, State
+from uqjobs.training.stepping import Stepper
 
-# An evaluation only has to rank a run's own checkpoints, and all of them see the same noise.
+# An evaluation only has to rank a run's own checkpoints, and all of them see the same noise. The number does not follow
+# the method's `passes`, so that what is trained does not either.
 EVALUATION_PASSES = 4
 EVALUATION_ROWS = 2048
 MIN_CURVE_ROWS = 32  # training rows, for the learning curve; more if the chunk has room
-STEPS_BETWEEN_POLLS = 8
 
 
 def train(inputs: PackInputs, state: State, interrupted: Callable[[], bool]) -> bool:
     """Returns whether every run has ended. If not, `state` is whole and a later call goes on from it."""
-    timeline = inputs.timeline
-    for stop in range(len(timeline.stops)):
-        if len(runs := state.at(Stage.TRAINING, stop)):
-            if not _reach(inputs, state, runs, timeline, Phase.TRAIN, stop, interrupted):
-                return False
-            _evaluate_and_stop(inputs, state, runs, stop)
+    first = Stepper(inputs, state, inputs.timeline, Phase.TRAIN, interrupted)
+    if not _go_through(first, Stage.TRAINING, _evaluate_and_stop):
+        return False
     if inputs.train.refit:
-        timeline = timeline.refit(inputs.train, inputs.sizes.train + inputs.sizes.validation)
-        for stop in range(len(timeline.stops)):
-            if len(runs := state.at(Stage.REFITTING, stop)):
-                if not _reach(inputs, state, runs, timeline, Phase.REFIT, stop, interrupted):
-                    return False
-                state.stop[runs] += 1
-                state.stage[runs[state.kept_stop[runs] == stop]] = Stage.FINISHED
+        timeline = inputs.timeline.refit(inputs.train, inputs.sizes.train + inputs.sizes.validation)
+        if not _go_through(replace(first, timeline=timeline, phase=Phase.REFIT), Stage.REFITTING, _end_refits):
+            return False
+    for run in state.at(Stage.AFTER_TRAINING).tolist():
+        _finish(inputs, state, run)
+        if interrupted():
+            return False
     return True
 
 
@@ -50,80 +47,114 @@ def evaluated_rows(inputs: PackInputs) -> tuple[Tensor, int]:
     return torch.cat([validation, inputs.rows.positions("train", MIN_CURVE_ROWS + room)]), len(validation)
 
 
-def _reach(
-    inputs: PackInputs,
-    state: State,
-    runs: Tensor,
-    timeline: Timeline,
-    phase: Phase,
-    stop: int,
-    interrupted: Callable[[], bool],
-) -> bool:
-    networks, taken, target = inputs.networks(runs), state.steps.view(-1), timeline.stops[stop]
-    # After an interruption, blocks stand at different steps.
-    behind = {
-        start: networks[taken[networks] == start] for start in taken[networks].unique().tolist() if start < target
-    }
-    for start, chosen in behind.items():
-        for block in inputs.programs.plan.blocks(chosen):
-            if not _advance(Batches(inputs, timeline, phase, block), state, range(start, target), interrupted):
+def _go_through(stepper: Stepper, stage: Stage, at_stop: Callable[[Stepper, Tensor, int], None]) -> bool:
+    """Train the runs in a stage, and then replay those that diverged in it."""
+    state, stops = stepper.state, stepper.timeline.stops
+    for stop, step in enumerate(stops):
+        if len(runs := state.at(stage, stop)):
+            if not stepper.reach(runs, step):
                 return False
+            state.stop[runs] += 1
+            at_stop(stepper, runs, stop)
+    replayed = state.at(Stage.REPLAYING)
+    replayed = replayed[state.diverged_stage[replayed] == stage]
+    for stop, step in enumerate(stops if len(replayed) else ()):
+        runs = replayed[state.stop[replayed] > stop]
+        finite = state.finite_steps[runs] >= step
+        if not (stepper.reach(runs[finite], step) and stepper.reach(runs[~finite], step, watched=True)):
+            return False
+    state.stage[replayed] = Stage.DIVERGED
     return True
 
 
-def _advance(batches: Batches, state: State, steps: range, interrupted: Callable[[], bool]) -> bool:
-    inputs, (networks, padded) = batches.inputs, batches.block
-    programs, plan, size = inputs.programs, inputs.programs.plan, inputs.programs.flat.trained.size
-    programs.enter(batches.block, inputs.keys)
-    weights, moments = state.weights.flatten(0, 1), state.moments.flatten(0, 1)
-    homes = weights[:, :size], moments[:, 0], moments[:, 1], weights[:, size:]
-    carried = [plan.arrange(aligned(home[padded])) for home in homes]
-    scalars = inputs.scalars[padded // inputs.members]
-    if batches.phase is Phase.REFIT:
-        scalars[:, SCALARS.index("train_rows")] = batches.timeline.rows
-    scalars = plan.arrange(scalars)
-    program, done, paused = None, 0, False
-    for per_step in batches.steps(steps):
-        program = program or programs.step.program_for(*carried, scalars, *per_step)
-        updated = program(*carried, scalars, *per_step)
-        carried[: len(updated)] = updated
-        done += 1
-        if paused := (done % STEPS_BETWEEN_POLLS == 0 or done == len(steps)) and interrupted():
-            break
-    for home, value in zip(homes, carried, strict=True):
-        home[networks] = plan.restore(value)[: len(networks), : home.shape[1]]
-    state.steps.view(-1)[networks] += done
-    return not paused
-
-
-def _evaluate_and_stop(inputs: PackInputs, state: State, runs: Tensor, stop: int) -> None:
+def _evaluate_and_stop(stepper: Stepper, runs: Tensor, stop: int) -> None:
     """Evaluate runs that have reached a stop, keep their weights if better, and end those that are done."""
-    settings, epochs = inputs.train, torch.tensor(inputs.timeline.epochs)
-    fitted = inputs.fitted(runs, state.weights[runs])
-    state.curves[runs, stop] = scores = _evaluate(inputs, fitted, runs)
-    score = scores[:, 1 if inputs.sizes.validation else 0]
-    better = runs[score < state.best_score[runs]]
-    state.best_score[runs] = torch.fmin(score, state.best_score[runs])
-    state.best_stop[better] = stop
-    kept = better if settings.keep == "best" and inputs.sizes.validation else runs
-    state.kept[kept], state.kept_stop[kept] = state.weights[kept], stop
-    state.stop[runs] += 1
+    inputs, state, timeline = stepper.inputs, stepper.state, stepper.timeline
+    settings, epochs, step = inputs.train, torch.tensor(timeline.epochs), timeline.stops[stop]
+    weights = _predicting_weights(inputs, state, runs)
+    fitted = inputs.fitted(runs, weights)
+    state.curves[runs, stop, :2] = scores = _evaluate(inputs, fitted, runs)
+    state.curves[runs, stop, 2] = stepper.losses(runs, weights, step)
+    score, ends = scores[:, 1 if inputs.sizes.validation else 0], torch.tensor(step == timeline.steps)
+    if step >= inputs.first_kept_step:
+        better = score < state.best_score[runs]
+        state.best_score[runs] = torch.fmin(score, state.best_score[runs])
+        state.best_stop[runs[better]] = stop
+        kept = better.nonzero()[:, 0] if settings.keep == "best" and inputs.sizes.validation else slice(None)
+        state.kept[runs[kept]], state.kept_stop[runs[kept]] = weights[kept], stop
+        ends = ends | (epochs[stop] - epochs[state.best_stop[runs]] >= (settings.patience or torch.inf))
 
     healthy = score.isfinite() & fitted.finite().cpu()
-    state.stage[runs[~healthy]] = Stage.DIVERGED
-    waited = epochs[stop] - epochs[state.best_stop[runs]]
-    ended = runs[healthy & ((waited >= (settings.patience or torch.inf)) | (stop == len(epochs) - 1))]
-    state.stage[ended] = Stage.REFITTING if settings.refit else Stage.FINISHED
+    _set_aside(stepper, runs, healthy, Stage.TRAINING, step)
+    ended = runs[healthy & ends]
+    state.stage[ended] = Stage.REFITTING if settings.refit else _once_trained(inputs)
     if settings.refit and len(ended):
-        state.weights[ended] = inputs.initial_weights[ended]
-        state.moments[ended] = state.steps[ended] = state.stop[ended] = 0
+        _start_again(inputs, state, ended)
+        state.stop[ended] = state.finite_steps[ended] = 0
+
+
+def _end_refits(stepper: Stepper, runs: Tensor, stop: int) -> None:
+    inputs, state = stepper.inputs, stepper.state
+    weights = _predicting_weights(inputs, state, runs)
+    healthy = inputs.fitted(runs, weights).finite().cpu()
+    _set_aside(stepper, runs, healthy, Stage.REFITTING, stepper.timeline.stops[stop])
+    ends = (healthy & (state.kept_stop[runs] == stop)).nonzero()[:, 0]
+    state.weights[runs[ends]], state.stage[runs[ends]] = weights[ends], _once_trained(inputs)
+
+
+def _set_aside(stepper: Stepper, runs: Tensor, healthy: Tensor, stage: Stage, step: int) -> None:
+    """End the runs that are not healthy. Those whose weights are to blame will be replayed, to find the step."""
+    state = stepper.state
+    finite = state.weights.sum((1, 2)).isfinite().cpu()[runs]
+    state.finite_steps[runs[finite]] = step
+    if not healthy.all():
+        divergence.mark(state, runs[~healthy], stage, step)
+        state.stage[replayed := runs[~healthy & ~finite]] = Stage.REPLAYING
+        _start_again(stepper.inputs, state, replayed)
+
+
+def _start_again(inputs: PackInputs, state: State, runs: Tensor) -> None:
+    state.weights[runs] = inputs.initial_weights[runs]
+    state.moments[runs] = state.steps[runs] = 0
+
+
+def _predicting_weights(inputs: PackInputs, state: State, runs: Tensor) -> Tensor:
+    """The runs' weights as they stand, with the parameters' average in their place if there is one."""
+    weights = state.weights[runs]
+    if inputs.train.averages:
+        weights[..., : state.moments.shape[-1]] = state.moments[runs, :, -1]
+    return weights
+
+
+def _once_trained(inputs: PackInputs) -> Stage:
+    return Stage.AFTER_TRAINING if has_hook(inputs.method, "after_training") else Stage.FINISHED
+
+
+def _finish(inputs: PackInputs, state: State, run: int) -> None:
+    """Run the stage after training. The kept model and the refitted one each see only the rows that trained them."""
+    sizes, scalars = inputs.sizes, inputs.scalars[run].cpu()
+    table = inputs.rows.table[inputs.rows.table_of_run[run], : sizes.train + sizes.validation].cpu()
+    models = [(state.kept, table[: sizes.train]), *[(state.weights, table)] * inputs.train.refit]
+    state.stage[run] = Stage.FINISHED
+    for weights, rows in models:
+        for member, key in enumerate(inputs.keys.view(-1, inputs.members)[run].tolist()):
+            before = weights[run, member].cpu()
+            after = after_training(inputs.programs, inputs.methods[run], key, before, scalars, rows)
+            if divergence.spoilt(before, after).any():
+                step, cause = (
+                    inputs.timeline.stops[state.kept_stop[run]],
+                    divergence.first_spoilt(inputs, before, after),
+                )
+                return divergence.mark(state, torch.tensor([run]), Stage.AFTER_TRAINING, step, cause)
+            weights[run, member] = after.to(weights.device)
+    return None
 
 
 def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> Tensor:
     """`(runs, 2)`: the NLL on some training rows and on validation rows, in standardised units."""
     positions, held_out = evaluated_rows(inputs)
     x, y = inputs.rows.take(runs, positions)
-    predictive = replace(fitted, passes=min(fitted.passes, EVALUATION_PASSES), dtype=y.dtype).predict(x)
+    predictive = replace(fitted, passes=EVALUATION_PASSES if inputs.method.draws else 1, dtype=y.dtype).predict(x)
     if not fitted.has_noise:
         if inputs.rows.noise_var is not None:
             noise_var = inputs.rows.noise_var[runs].to(y.dtype)

@@ -17,6 +17,7 @@ from uqjobs.stacking.programs import PathFailed
 from uqjobs.stacking.verification import gpu_fault
 from uqjobs.store.checkpoints import Arrays, delete_finished, read_checkpoints, was_compiled, write_checkpoint
 from uqjobs.sweep.runs import Run
+from uqjobs.training import divergence
 from uqjobs.training.inputs import PackInputs
 from uqjobs.training.loop import train
 from uqjobs.training.programs import Options, forget_programs
@@ -94,8 +95,8 @@ class _Job:
     def _train_and_store(self, runs: Sequence[Run], options: Options) -> bool:
         began, run_ids = time.monotonic(), [run.run_id for run in runs]
         inputs = PackInputs(self.folder, runs, options)
-        flat = inputs.programs.flat
-        state = State.start(inputs.initial_weights.clone(), flat.trained.size, len(inputs.timeline.stops))
+        moments, parameters = inputs.programs.one_step.moments, inputs.programs.flat.trained.size
+        state = State.start(inputs.initial_weights.clone(), moments, parameters, len(inputs.timeline.stops))
         _resume(state, run_ids, read_checkpoints(self.folder, run_ids, options.device))
 
         def interrupted() -> bool:
@@ -122,9 +123,13 @@ class _Job:
 def _trained(inputs: PackInputs, state: State) -> Trained:
     epochs, finished = torch.tensor([0, *inputs.timeline.epochs], dtype=torch.float64), state.at(Stage.FINISHED)
     reached, kept = epochs[(~state.curves[..., 0].isnan()).sum(1)], epochs[state.kept_stop + 1]
+    rule = "own" if inputs.programs.one_step.own_rule else inputs.train.optimizer
+    shared = {"path": inputs.programs.plan.path, "update_rule": rule}
     columns = [
-        {"best_epoch": best, "epochs_trained": last, "seconds": seconds, "path": inputs.programs.plan.path}
-        for best, last, seconds in zip(kept.tolist(), reached.tolist(), state.seconds.tolist(), strict=True)
+        {"best_epoch": best, "epochs_trained": last, "seconds": seconds, **shared, **diverged}
+        for best, last, seconds, diverged in zip(
+            kept.tolist(), reached.tolist(), state.seconds.tolist(), divergence.columns(inputs, state), strict=True
+        )
     ]
     fitted = inputs.fitted(finished, state.kept[finished])
     refitted = inputs.fitted(finished, state.weights[finished]) if inputs.train.refit else None
@@ -132,7 +137,7 @@ def _trained(inputs: PackInputs, state: State) -> Trained:
 
 
 def _curves(inputs: PackInputs, state: State) -> pa.Table:
-    curves = (state.curves + inputs.rows.y_scale.log()[..., None]).numpy()
+    curves = (state.curves[..., :2] + inputs.rows.y_scale.log()[..., None]).numpy()
     runs, stops = np.isfinite(curves[..., 0]).nonzero()
     return pa.table(
         {
@@ -140,6 +145,7 @@ def _curves(inputs: PackInputs, state: State) -> pa.Table:
             "epoch": np.array(inputs.timeline.epochs)[stops],
             "train_nll": curves[runs, stops, 0],
             "val_nll": pa.array(curves[runs, stops, 1], mask=~np.isfinite(curves[runs, stops, 1])),
+            "loss": state.curves[..., 2].numpy()[runs, stops],
         }
     )
 

@@ -52,11 +52,7 @@ class Programs:
         self.method = load_method(setting, code_dir)
         self.network = load_network(setting, sizes.features, code_dir)
         self.flat = FlatModel(self.method, self._model(0), sizes.features)
-        self.one_step = Step(
-            self.flat,
-            known_noise=tells_noise(setting.data.settings),
-            clips=setting.train.clip_norm is not None,
-        )
+        self.one_step = Step(self.flat, setting.train, known_noise=tells_noise(setting.data.settings))
         self.model_for_each_network = False
         self.options, self.layers = options, self._layers()
         batch = Timeline.of(setting.train, sizes.train).batch
@@ -64,6 +60,9 @@ class Programs:
             self.options = replace(options, path="single")
         self.plan = self._plan(batch)
         self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trial_calls)
+        seldom = self._plan(batch, eager=True)  # a few dozen calls would not earn back a compilation
+        self.loss = Stacked(self.one_step.loss, seldom, trial_calls=self._trial_calls)
+        self.collect = Stacked(self.one_step.collect, seldom, trial_calls=self._trial_calls)
         self._predictors: dict[BlockPlan, Stacked] = {}
 
     def predictor(self, rows: int) -> Stacked:
@@ -76,10 +75,11 @@ class Programs:
         if self.model_for_each_network:
             self.flat.model = self._model(int(keys[block.networks]))
 
-    def _plan(self, rows: int) -> BlockPlan:
+    def _plan(self, rows: int, *, eager: bool = False) -> BlockPlan:
         options, workload = self.options, Workload(rows, self.layers)
         if options.path == "single":
             return BlockPlan(options.device, 1, options.path)
+        options = replace(options, path="eager") if eager else options
         width = max(1, workload.width(options.device, options.compiled) // options.narrowing)
         in_lanes = workload.in_lanes(options.device, options.compiled) and options.narrowing == 1
         return BlockPlan(options.device, width, options.path, in_lanes)
@@ -104,16 +104,20 @@ class Programs:
             self.model_for_each_network = True
             reason: str | None = f"its `{attribute}` differs between seeds and is not a tensor"
         else:
-            plan = self._plan(batch)
-            reason = screening.why_not_stackable(BlockPlan("cpu", plan.width, in_lanes=plan.in_lanes), examples)
+            reasons = (self._why_not_stackable(function, tensors, batch) for function, tensors in examples.items())
+            reason = next(filter(None, reasons), None)
         if reason:
             log.warning("%s cannot be stacked, so its runs train one at a time: %s.", label, reason.rstrip("."))
         return not reason
 
+    def _why_not_stackable(self, function: Program, tensors: list[Tensor], batch: int) -> str | None:
+        plan = self._plan(batch, eager=function in (self.one_step.loss, self.one_step.collect))
+        return screening.why_not_stackable(BlockPlan("cpu", plan.width, in_lanes=plan.in_lanes), function, tensors)
+
     def _trial_calls(self, function: Program, example: Sequence[Tensor]) -> list[list[Tensor]]:
         """Made-up data, so that whether a path is trusted does not depend on which runs came first."""
         models = [self._model(key) for key in range(min(TRIAL_NETWORKS, len(example[0])))]
-        rows = example[-1].shape[1] // (self.flat.features + (function == self.one_step))
+        rows = example[-1].shape[1] // (self.flat.features + (function != self.flat.predict))
         scalars = self.trial_scalars()
         return [screening.examples_for(self.one_step, models, scalars, rows, step)[function] for step in range(TRIALS)]
 

@@ -13,12 +13,14 @@ class Stage(IntEnum):
     REFITTING = 1
     FINISHED = 2
     DIVERGED = 3
+    AFTER_TRAINING = 4  # waiting for the method's own stage
+    REPLAYING = 5  # diverged, and being trained again to find the step
 
 
 @dataclass
 class State:
     weights: Tensor  # (runs, members, weights)
-    moments: Tensor  # (runs, members, 2, parameters): Adam's
+    moments: Tensor  # (runs, members, moments, parameters): the optimiser's, then any average of the parameters
     kept: Tensor  # like `weights`: the best or the last, before any refit
     # The rest stays on the CPU, where it steers the loop without waiting for a GPU.
     steps: Tensor  # (runs, members): taken in this stage
@@ -27,11 +29,15 @@ class State:
     kept_stop: Tensor
     best_stop: Tensor
     best_score: Tensor
-    curves: Tensor  # (runs, stops, 2): train and validation NLL; NaN where not reached
+    curves: Tensor  # (runs, stops, 3): train and validation NLL, and the method's loss; NaN where not reached
     seconds: Tensor
+    finite_steps: Tensor  # taken by the latest stop of this stage at which all weights were finite
+    diverged_stage: Tensor
+    diverged_step: Tensor
+    diverged_cause: Tensor
 
     @classmethod
-    def start(cls, weights: Tensor, parameters: int, stops: int) -> Self:
+    def start(cls, weights: Tensor, moments: int, parameters: int, stops: int) -> Self:
         runs, members, _ = weights.shape
 
         def counters(*shape: int) -> Tensor:
@@ -39,7 +45,7 @@ class State:
 
         return cls(
             weights=weights,
-            moments=weights.new_zeros(runs, members, 2, parameters),
+            moments=weights.new_zeros(runs, members, moments, parameters),
             kept=weights.clone(),
             steps=counters(members),
             stage=counters(),
@@ -47,8 +53,12 @@ class State:
             kept_stop=counters(),
             best_stop=counters(),
             best_score=torch.full((runs,), torch.inf),
-            curves=torch.full((runs, stops, 2), torch.nan),
+            curves=torch.full((runs, stops, 3), torch.nan),
             seconds=torch.zeros(runs, dtype=torch.float64),
+            finite_steps=counters(),
+            diverged_stage=counters(),
+            diverged_step=counters(),
+            diverged_cause=counters(),
         )
 
     def at(self, stage: Stage, stop: int | None = None) -> Tensor:

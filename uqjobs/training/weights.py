@@ -1,10 +1,12 @@
 """A model's tensors as one flat vector: trainable parameters first, then everything else."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +18,25 @@ _SCALES = re.compile(r"(_rho|diag|_lowrank|^r|^s)$")
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def attributes_of(model: nn.Module) -> dict[str, Any]:
+    """The type of each module, and the value of each plain attribute or else its type."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.tobytes()
+        if isinstance(value, list | tuple):
+            return [item.tolist() if isinstance(item, Tensor) else plain(item) for item in value]
+        return value if isinstance(value, int | float | str | np.number) else type(value)
+
+    attributes = {}
+    for path, module in model.named_modules():
+        attributes[path] = type(module).__qualname__
+        for name, value in vars(module).items():
+            if name not in ("training", "_flat_weights"):  # the latter repeats a recurrent layer's parameters
+                attributes[f"{path}.{name}".lstrip(".")] = plain(value)
+    return attributes
 
 
 def undecayed(model: nn.Module) -> set[str]:
@@ -79,3 +100,8 @@ class Slots:
         if padded_to > self.size:
             pieces.append(torch.zeros(padded_to - self.size, device=pieces[0].device))
         return torch.cat(pieces)
+
+    def join_each(self, tensors: Mapping[str, Sequence[Tensor]], padded_to: int) -> tuple[Tensor, ...]:
+        """Several vectors, from each name's part of every one."""
+        vectors = zip(*tensors.values(), strict=True)
+        return tuple(self.join(dict(zip(tensors, parts, strict=True)), padded_to) for parts in vectors)

@@ -19,9 +19,14 @@ PHRASES = {
     "epochs": "{} epochs",
     "steps": "{} steps",
     "batch_size": "batch size {}",
+    "optimizer": "{} as the optimiser",
     "lr": "learning rate {}",
-    "weight_decay": "L2 weight decay {}",
+    "momentum": "momentum {}",
+    "weight_decay": "weight decay {}",
     "schedule": "a {} schedule",
+    "warmup_steps": "a linear warm-up over {} steps",
+    "ema_decay": "an exponential moving average of the weights with decay {}",
+    "swa_from": "the weights averaged from {} of training onwards",
     "clip_norm": "gradient norm clipped at {}",
     "evaluations": "up to {} evaluations",
     "keep": "the {} weights kept",
@@ -29,7 +34,12 @@ PHRASES = {
     "refit": "refit on training and validation rows: {}",
 }
 SWITCHED_OFF = {"weight_decay": 0, "refit": False, "clip_norm": None, "patience": None, "calibrate": "none"}
+SWITCHED_OFF |= {"momentum": None, "warmup_steps": 0, "ema_decay": None, "swa_from": None}
+ABSENCES = [key for key in SWITCHED_OFF if key != "momentum"]  # which are named where the other methods have them
+OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "muon": "Muon", "own": "the method's own update rule"}
 MEANINGS = {
+    ("optimizer", "Muon"): "Muon updates the weight matrices, with steps scaled to AdamW's, and AdamW the rest.",
+    ("decay", "L2"): "Weight decay is an L2 penalty, except that AdamW and Muon decouple it from the gradient.",
     ("head", "constant"): "A constant head has one noise level, fitted on validation rows unless it is known.",
     ("head", "gaussian"): "A gaussian head predicts the noise at each point.",
     ("head", "student_t"): "A student_t head predicts the scale and the degrees of freedom at each point.",
@@ -45,33 +55,41 @@ def describe_training(planned: PlannedRuns) -> str:
     grids: dict[str, list[Setting]] = {}
     for (_, label), grid in planned.settings.items():
         grids.setdefault(label, []).extend(grid.values())
-    training = {label: _values(settings, map(_training_values, settings)) for label, settings in grids.items()}
+    own_rule = set(planned.runs.loc[planned.runs["update_rule"] == "own", "setting"])  # only training shows it
+    rows = {label: [_training_values(each, each.digest in own_rule) for each in grid] for label, grid in grids.items()}
+    training = {label: _values(settings, rows[label]) for label, settings in grids.items()}
     keys = dict.fromkeys(key for values in training.values() for key in values)
     shared = {key: Counter(values.get(key) for values in training.values()).most_common(1)[0][0] for key in keys}
-    sentences = [f"Networks were trained by Adam, with {listing(_phrases(shared), limit=99)}."]
+    usual = listing(_phrases(shared | {"optimizer": None}), limit=99)
+    sentences = [f"Networks were trained by {shared['optimizer']}, with {usual}."]
     for label, settings in grids.items():
         own = _values(settings, map(_method_values, settings))
         names = dict.fromkeys(_title(each.method.method) for each in settings)
         sentence = f"{label} is {listing(names, 'or')}"
         sentence += f" ({'; '.join(f'{key} = {value}' for key, value in own.items())})" if own else ""
         exceptions = {key: training[label].get(key) for key in keys if training[label].get(key) != shared[key]}
-        changes = _phrases(exceptions) + [f"no {key}" for key in SWITCHED_OFF if exceptions.get(key, "") is None]
+        changes = _phrases(exceptions) + [f"no {key}" for key in ABSENCES if exceptions.get(key, "") is None]
         sentences.append(sentence + (f", with {listing(changes, limit=99)}." if changes else "."))
     methods = [setting.method for settings in grids.values() for setting in settings]
     used = {(key, str(getattr(method, key, ""))) for method in methods for key in ("head", "predictive", "calibrate")}
+    for row in (row for each in rows.values() for row in each):
+        used |= {("optimizer", row["optimizer"]), ("decay", "L2" if row["weight_decay"] else "")}
     sentences += [meaning for option, meaning in MEANINGS.items() if option in used]
     if any(setting.axes for settings in grids.values() for setting in settings):
         sentences.append("Braces hold the values that were searched.")
     return " ".join(sentences)
 
 
-def _training_values(setting: Setting) -> dict[str, Any]:
+def _training_values(setting: Setting, own_rule: bool) -> dict[str, Any]:
     """The network's and the training's settings, as they took effect."""
     values = _fields(setting.model) | _fields(setting.train)
     del values["epochs" if setting.train.steps else "steps"]
-    best = setting.train.keep == "best" and setting.data.sizes[0].validation
+    best = setting.train.keep == "best" and setting.data.sizes[0].validation and setting.method.keep_from() < 1
     if setting.train.batch_size == "full":
         values["batch_size"] = "equal to the training set"
+    values["optimizer"] = OPTIMIZERS["own" if own_rule else setting.train.optimizer]
+    if own_rule or setting.train.optimizer in ("sgd", "muon"):  # only Adam's goes without saying
+        values["momentum"] = None if own_rule else setting.train.beta
     return values | {"keep": "best-validation" if best else "last"}
 
 

@@ -1,0 +1,115 @@
+"""Take some of a pack's runs to a given step, block by block."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from uqjobs.planning.timeline import Timeline
+from uqjobs.stacking.noise import Phase, step_keys
+from uqjobs.stacking.programs import Block, Stacked, aligned
+from uqjobs.training.batches import Batches
+from uqjobs.training.divergence import Watch
+from uqjobs.training.flat_model import SCALARS
+from uqjobs.training.inputs import PackInputs
+from uqjobs.training.state import State
+
+STEPS_BETWEEN_POLLS = 8
+
+
+@dataclass(frozen=True)
+class Stepper:
+    inputs: PackInputs
+    state: State
+    timeline: Timeline
+    phase: Phase
+    interrupted: Callable[[], bool]
+
+    def reach(self, runs: Tensor, target: int, *, watched: bool = False) -> bool:
+        """Returns False if it was interrupted. `watched` looks for the step at which each run diverges."""
+        networks, taken = self.inputs.networks(runs), self.state.steps.view(-1)
+        # After an interruption, blocks stand at different steps.
+        starts = [start for start in taken[networks].unique().tolist() if start < target]
+        for start, chosen in [(start, networks[taken[networks] == start]) for start in starts]:
+            ends = sorted({start, target, *(step for step in self.timeline.collections if start < step < target)})
+            for block in self.inputs.programs.plan.blocks(chosen):
+                watch = Watch(self.inputs, self.state, block) if watched else None
+                if not all(self._advance(block, range(*span), watch) for span in pairwise(ends)):
+                    return False
+        return True
+
+    def losses(self, runs: Tensor, weights: Tensor, step: int) -> Tensor:
+        """The method's loss with `weights`, averaged over members, on a batch and noise that are always the same."""
+        inputs, networks = self.inputs, self.inputs.networks(runs)
+        positions = inputs.rows.positions("train", self.timeline.batch)
+
+        def arguments(chosen: Tensor) -> list[Tensor]:
+            rows = inputs.rows.table[inputs.rows.table_of_run[chosen // inputs.members, None], positions]
+            progress = rows.new_full((len(chosen), 1), (step - 1) / self.timeline.steps)
+            return [progress, step_keys(inputs.keys[chosen], Phase.LOSS_CURVE, range(1))[0], rows.flatten(1)]
+
+        losses = torch.cat(list(self._apply(inputs.programs.loss, networks, weights.flatten(0, 1), arguments)))
+        return losses.view(len(runs), -1).mean(1).cpu()
+
+    def _advance(self, block: Block, steps: range, watch: Watch | None) -> bool:
+        inputs, state, (networks, padded) = self.inputs, self.state, block
+        programs, plan, size = inputs.programs, inputs.programs.plan, inputs.programs.flat.trained.size
+        programs.enter(block, inputs.keys)
+        weights = state.weights.flatten(0, 1)
+        homes = weights[:, :size], *state.moments.flatten(0, 1).unbind(1), weights[:, size:]
+        carried = [plan.arrange(aligned(home[padded])) for home in homes]
+        scalars = plan.arrange(self._scalars(padded))
+        program, done, paused, changed = None, 0, False, 0
+        for per_step in Batches(inputs, self.timeline, self.phase, block).steps(steps):
+            program = program or programs.step.program_for(*carried, scalars, *per_step)
+            arguments = watch.copies([*carried, scalars, *per_step]) if watch else []
+            updated = program(*carried, scalars, *per_step)
+            carried[: len(updated)] = updated
+            done, changed = done + 1, max(changed, len(updated))
+            if watch:
+                watch.step(steps.start + done, arguments, carried)
+                done = len(steps) if watch.is_done(steps.start + done) else done
+            paused = (done % STEPS_BETWEEN_POLLS == 0 or done == len(steps)) and self.interrupted()
+            if paused or done == len(steps):
+                break
+        for home, value in zip(homes[:changed], carried, strict=False):
+            home[networks] = plan.restore(value)[: len(networks), : home.shape[1]]
+        state.steps.view(-1)[networks] += done
+        # Before any pause, so that a checkpoint at this step has always collected.
+        if done == len(steps) and steps.stop in self.timeline.collections:
+            self._collect(networks, steps.stop, watch)
+        return not paused
+
+    def _collect(self, networks: Tensor, step: int, watch: Watch | None) -> None:
+        inputs, weights = self.inputs, self.state.weights.flatten(0, 1)
+        for index in (index for index, at in enumerate(self.timeline.collections) if at == step):
+
+            def arguments(chosen: Tensor, index: int = index) -> list[Tensor]:
+                return [step_keys(inputs.keys[chosen], Phase.COLLECT, range(index, index + 1))[0]]
+
+            before = weights[networks]
+            weights[networks] = after = torch.cat(
+                list(self._apply(inputs.programs.collect, networks, before, arguments))
+            )
+            if watch:
+                watch.change(step, before.cpu(), after.cpu())
+
+    def _apply(
+        self, function: Stacked, networks: Tensor, weights: Tensor, arguments: Callable[[Tensor], list[Tensor]]
+    ) -> Iterator[Tensor]:
+        """Each block's result. `weights` has a row for each of `networks`, and `arguments` follow the scalars."""
+        programs, plan, size = self.inputs.programs, function.plan, self.inputs.programs.flat.trained.size
+        for places, padded in plan.blocks(torch.arange(len(networks))):
+            chosen = networks[padded]
+            programs.enter(Block(networks[places], chosen), self.inputs.keys)
+            vectors = aligned(weights[padded, :size]), aligned(weights[padded, size:]), self._scalars(chosen)
+            tensors = [plan.arrange(tensor) for tensor in (*vectors, *arguments(chosen))]
+            yield plan.restore(function.program_for(*tensors)(*tensors)[0])[: len(places)]
+
+    def _scalars(self, networks: Tensor) -> Tensor:
+        scalars = self.inputs.scalars[networks // self.inputs.members]
+        if self.phase is Phase.REFIT:
+            scalars[:, SCALARS.index("train_rows")] = self.timeline.rows
+        return scalars
