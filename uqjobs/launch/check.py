@@ -23,7 +23,7 @@ from uqjobs.launch.local.messages import DeviceChoice, TrainingRequest, device_c
 from uqjobs.launch.local.training import LocalTraining, usable_cpus
 from uqjobs.launch.slurm.commands import SlurmError, slurm_version
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
-from uqjobs.methods.catalog import CATALOG
+from uqjobs.methods.catalog import CATALOG, network_methods
 from uqjobs.planning.packs import group_runs
 from uqjobs.stacking.devices import PATHS, Device
 from uqjobs.store.results import load_runs
@@ -102,6 +102,8 @@ def _all_here(root: Path, device: DeviceChoice, methods: list[str]) -> list[Find
 def _here(root: Path, device: DeviceChoice, methods: list[str]) -> Iterator[Finding]:
     yield Finding("folder", True, f"{socket.gethostname()} can write to {root.parent}.")
     yield Finding("Python", True, f"{platform.python_version()} at {sys.executable}, with uqjobs {version('uqjobs')}.")
+    networks = [name for name in methods if name in network_methods()]
+    estimators, methods = [name for name in methods if name not in networks], networks or ["single"]
     sweep = {"seeds": 2, "data": {"kind": "cubic", "known_noise": False}, "methods": dict.fromkeys(methods)}
     short = sweep | {"train": {"epochs": TRIAL_EPOCHS}}
     reference = _Trial(root / "reference", short, "cpu", PATHS["cpu"].index("eager")).run()
@@ -115,6 +117,8 @@ def _here(root: Path, device: DeviceChoice, methods: list[str]) -> Iterator[Find
         yield Finding("torch", False, second.problems[0])
         return
     yield Finding("torch", True, f"{hardware.build}, with probly {version('probly')}.")
+    if estimators:
+        yield _estimators(root / "estimators", sweep | {"seeds": 1, "methods": dict.fromkeys(estimators)})
     usable = sum(not gpu.fault for gpu in hardware.gpus)
     found: Device = "cuda" if usable else "cpu"
     if device != "cpu":
@@ -178,6 +182,15 @@ class _Trial:
         for failure in self.training.failures:
             self.problems.append(f"{failure.message} See {failure.log_path(folder) or folder.root}.")
         return self
+
+
+def _estimators(root: Path, sweep: dict[str, Any]) -> Finding:
+    """They have no paths to compare. What can differ between machines is whether their libraries work."""
+    trial = _Trial(root, sweep, "cpu", 0).run()
+    runs = load_runs(root)
+    if failed := [name for name in sweep["methods"] if name not in set(runs["method"][runs["status"] == "ok"])]:
+        return Finding("estimators", False, f"Fitting fails for {', '.join(failed)}. {' '.join(trial.problems[:1])}")
+    return Finding("estimators", True, f"Fitting on the CPU works for {', '.join(sweep['methods'])}.")
 
 
 def _gpus(hardware: Hardware, *, required: bool) -> Iterator[Finding]:

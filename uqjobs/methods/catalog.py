@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from uqjobs.digests import AddedLater
 from uqjobs.settings import Settings
@@ -15,9 +15,11 @@ from uqjobs.settings import Settings
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=1000)]
 
+SEED_KEYS = ("random_state", "random_seed", "seed")  # what estimators call their seed
+
 # Raise a revision when a change alters results, and the runs that it touches are trained again. `shared` is for
 # training, scoring and the building of networks. Every other key is a module of this package, and records add theirs.
-REVISIONS = {"shared": 2, "heads": 1}
+REVISIONS = {"shared": 2, "heads": 1, "estimator": 1}
 
 
 class MethodSettings(Settings):
@@ -71,6 +73,32 @@ class OwnMethodSettings(MethodSettings):
 class EstimatorSettings(MethodSettings):
     """Methods that are fitted in one call, for which a sweep's `model` and `train` mean nothing."""
 
+    libraries: ClassVar[tuple[str, ...]] = ()  # the distributions whose versions enter its run ids
+
+    @property
+    def draws(self) -> None:
+        return None
+
+    @property
+    def as_gaussian(self) -> bool:
+        return False
+
+    def fit_seconds(self, rows: int, features: int) -> float:
+        """A rough time on one core, for planning. An unknown estimator's is set high, so that its runs are spread."""
+        return 2 + 2e-5 * rows * features
+
+
+class OwnEstimatorSettings(EstimatorSettings):
+    """`estimator` is a reference such as `sklearn.svm:SVR`, and every other key is one of its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    method: Literal["estimator"] = "estimator"
+    estimator: str
+
+    def unused(self) -> set[str]:
+        return {"estimator"}  # it is the method's title
+
 
 def _rising(levels: tuple[float, ...]) -> tuple[float, ...]:
     if len(levels) < 2 or list(levels) != sorted(set(levels)):
@@ -118,7 +146,9 @@ CATALOG: dict[str, Record] = {}
 
 
 def method_settings(name: str) -> type[MethodSettings]:
-    return CATALOG[name].settings if name in CATALOG else OwnMethodSettings
+    if name in CATALOG:
+        return CATALOG[name].settings
+    return OwnEstimatorSettings if name == "estimator" else OwnMethodSettings
 
 
 def network_methods() -> list[str]:
@@ -131,7 +161,8 @@ def built_in[S: MethodSettings](
 ) -> Callable[[type[S]], type[S]]:
     def register(settings: type[S]) -> type[S]:
         name, heads = settings.model_fields["method"].default, ("heads",) * issubclass(settings, HeadSettings)
-        CATALOG[name], REVISIONS[name] = Record(settings, implementation, title, (*heads, *uses), **costs), revision
+        bases = *heads, *("estimator",) * issubclass(settings, EstimatorSettings), *uses
+        CATALOG[name], REVISIONS[name] = Record(settings, implementation, title, bases, **costs), revision
         return settings
 
     return register
@@ -217,3 +248,54 @@ class VbllSettings(HeadSettings):
 @built_in("Single", "a single network", revision=1)
 class SingleSettings(HeadSettings):
     method: Literal["single"] = "single"
+
+
+@built_in("Linear", "Bayesian ridge regression", revision=1)
+class LinearSettings(EstimatorSettings):
+    method: Literal["linear"] = "linear"
+
+    libraries = ("scikit-learn",)
+
+    def fit_seconds(self, rows: int, features: int) -> float:
+        return 0.005 + 1e-9 * rows * features * (features + 30)
+
+
+@built_in("Gp", "a Gaussian process with a length scale for each feature", revision=1)
+class GpSettings(EstimatorSettings):
+    method: Literal["gp"] = "gp"
+    kernel: Literal["matern52", "matern32", "rbf"] = "matern52"
+    points: Annotated[int, Field(ge=2, le=10_000)] = 2000  # it is exact up to so many rows, and sparse beyond
+
+    libraries = ("gpytorch", "scikit-learn")
+
+    def fit_seconds(self, rows: int, features: int) -> float:
+        points = min(rows, self.points)
+        return 0.2 + points**2 * (2e-6 + 1e-9 * points + 5e-11 * rows)
+
+
+@built_in("Forest", "a quantile regression forest", revision=1)
+class ForestSettings(EstimatorSettings):
+    method: Literal["forest"] = "forest"
+    trees: Annotated[int, Field(ge=2, le=10_000)] = 300
+    min_leaf: PositiveInt = 5  # rows
+    feature_share: Annotated[float, Field(gt=0, le=1)] = 0.5  # that each split chooses among
+    tree_rows: PositiveInt = 20_000  # the most that a tree draws, which bounds the forest's time and size
+
+    libraries = ("quantile-forest", "scikit-learn")
+
+    def fit_seconds(self, rows: int, features: int) -> float:
+        return self.trees * (1e-3 + 5e-7 * min(rows, self.tree_rows) * (2 + features * self.feature_share))
+
+
+@built_in("Boosting", "a cross-validated ensemble of CatBoost models, with boosted noise", revision=1)
+class BoostingSettings(EstimatorSettings):
+    method: Literal["boosting"] = "boosting"
+    members: Annotated[int, Field(ge=2, le=100)] = 5  # each holds out one fold of the training rows
+    trees: PositiveInt = 1000  # at most
+    depth: Annotated[int, Field(ge=1, le=16)] = 6
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.08
+
+    libraries = ("catboost",)
+
+    def fit_seconds(self, rows: int, features: int) -> float:
+        return self.members * self.trees * (features + 2) * (1e-6 * 2**self.depth + 5e-9 * rows)

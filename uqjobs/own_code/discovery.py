@@ -5,6 +5,7 @@ import re
 import site
 import sys
 import sysconfig
+from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -108,6 +109,15 @@ def _spec(top: str) -> ModuleSpec | None:
 def _is_installed(place: Path) -> bool:
     libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return "site-packages" in place.parts or any(place.is_relative_to(library) for library in libraries)
+
+
+def libraries_of(snapshot: Snapshot) -> set[str]:
+    """The installed distributions that the code is in or imports itself, other than those that uqjobs is built on."""
+    tops = {name.partition(".")[0] for name in (snapshot.entry, *snapshot.imported_names)}
+    return {library for top in tops - _SHARED - snapshot.modules.keys() for library in _distributions().get(top, ())}
+
+
+_distributions = cache(metadata.packages_distributions)  # it reads every installed package's list of files
 
 
 def _installed(module: str) -> Snapshot:

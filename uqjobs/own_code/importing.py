@@ -1,6 +1,7 @@
 """Importing a snapshot. Each lives in a package of its own, so two versions of one file can share a process."""
 
 import builtins
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,6 +54,14 @@ def load(snapshot: Snapshot, reference: str, *, frozen: bool = False) -> Any:
         public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{location} does not define {name!r}. {suggest(name, public)}")
     return getattr(module, name)
+
+
+def relinked(pickled: bytes, code_dir: Path, reference: str, digest: str) -> bytes:
+    """The pickle, with the user's classes named as they are here, which differs once the folder has moved."""
+    snapshot = Snapshot.read(code_dir, digest)
+    load(snapshot, reference, frozen=True)
+    package = _Importer(snapshot, frozen=True).package  # all such names are of one length, so the pickle stays sound
+    return re.sub(f"{PREFIX}[0-9a-f]{{{len(package) - len(PREFIX)}}}".encode(), package.encode(), pickled)
 
 
 class _Importer(MetaPathFinder, Loader):

@@ -59,11 +59,14 @@ class Snapshot:
         return digest_of([anonymous.get(self.entry, self.entry), sources, self.version])
 
     @cached_property
+    def imported_names(self) -> list[str]:
+        return [imported for name, module in self.modules.items() for imported in module.imported_names(name)]
+
+    @cached_property
     def dotted_names(self) -> str:
         """All that the code imports, and all its chains of attributes, one to a line."""
-        names: list[str] = []
-        for name, module in self.modules.items():
-            names += module.imported_names(name)
+        names = list(self.imported_names)
+        for module in self.modules.values():
             names += (ast.unparse(node) for node in module.nodes() if isinstance(node, ast.Attribute))
         return "\n".join(names)
 

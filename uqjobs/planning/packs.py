@@ -7,7 +7,7 @@ from functools import cached_property
 from math import ceil, gcd
 
 from uqjobs.data.problem import Sizes
-from uqjobs.methods.catalog import CATALOG
+from uqjobs.methods.catalog import CATALOG, EstimatorSettings
 from uqjobs.methods.networks.settings import MlpSettings
 from uqjobs.planning.costs import Workload
 from uqjobs.planning.timeline import Timeline
@@ -18,10 +18,12 @@ GUESSED_HIDDEN = (64, 64)  # for a network that only torch could measure
 PACK_SECONDS = 20  # long enough for few shards, short enough for steady progress
 PACK_POINTS = {"cpu": 500_000, "cuda": 2_000_000}  # test points held in memory until the shard is written
 PACK_WEIGHTS = 20_000_000
+PACK_ESTIMATORS = 256
 SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
 SECONDS_PER_RUN = 5e-4
 HEAD_WORK = {"gaussian": 15, "student_t": 55}  # in elements a row
 
+IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
 COMPILE_SECONDS = 5.0  # for a shape that is not in the cache; one that is takes a tenth of it
 # What compiling must save, midway between its cost on a cold and on a warm cache.
@@ -39,9 +41,16 @@ class Group:
     seconds_per_run: float  # an estimate, in a full pack
     startup_seconds: float  # an estimate, paid once by each process that trains this shape
 
+    @property
+    def of_estimators(self) -> bool:
+        """These are fitted one after another, on the CPU whatever the device."""
+        return self.runs[0].setting.is_estimator
+
 
 def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
     """Equal for runs whose training step is the same program."""
+    if setting.is_estimator:  # each setting stands alone, so that one which its library refuses fails no other
+        return setting.digest
     method = setting.method.model_dump_json(exclude={"calibrate", "predictive", *setting.method.per_run})
     batch = Timeline.of(setting.train, sizes.train).batch
     code = tuple(sorted(setting.code.items()))
@@ -70,7 +79,7 @@ def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Gr
         if run.run_id in missing:
             missing.remove(run.run_id)
             packs[run.setting, run.sizes].runs.append(run)
-    compiled = _worth_compiling(alike.values(), device)
+    compiled = _worth_compiling((each for each in alike.values() if not each.setting.is_estimator), device)
     return [packable.group(device, packable.shape in compiled) for packable in alike.values() if packable.runs]
 
 
@@ -109,6 +118,10 @@ class _Packable:
         return training + runs * (components * SECONDS_PER_COMPONENT[device] + SECONDS_PER_RUN)
 
     def group(self, device: Device, compiled: bool) -> Group:
+        if isinstance(method := self.setting.method, EstimatorSettings):
+            seconds = method.fit_seconds(self.sizes.train, self.sizes.features) * (2 if self.setting.train.refit else 1)
+            most = max(1, min(PACK_POINTS["cpu"] // self.sizes.test, int(PACK_SECONDS / seconds), PACK_ESTIMATORS))
+            return Group(self.runs, False, 1, most, seconds, IMPORT_SECONDS)
         networks, block = self.setting.method.networks, self.workload.width(device, compiled)
         seconds = self.seconds(block, device, compiled) / block
         weights = self.workload.weights * networks * self.setting.method.weight_copies

@@ -1,7 +1,7 @@
 """Assigning packs to workers, so that they finish together and each meets few shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from uqjobs.planning.packs import Group
@@ -45,10 +45,10 @@ def useful_workers(groups: Sequence[Group], available: int) -> int:
 class PackScheduler:
     """Hands out each run once. Packs shrink as the work runs out, so a wrong estimate costs little."""
 
-    def __init__(self, groups: Sequence[Group], workers: int) -> None:
+    def __init__(self, groups: Sequence[Group], workers: int, takes: Callable[[Group], bool] = lambda _: True) -> None:
         self.groups = groups
         self.workers = workers
-        self.left = {number: range(len(group.runs)) for number, group in enumerate(groups)}
+        self.left = {number: range(len(group.runs)) for number, group in enumerate(groups) if takes(group)}
         self.untouched = sorted(self.left, key=lambda number: self._seconds_left(number))
         self.seconds_left = sum(map(self._seconds_left, self.left))
         self.latest_seconds: dict[int, float] = {}  # the seconds of each group's latest pack

@@ -48,6 +48,7 @@ RUNS = pa.schema(
         ("path", pa.string()),
         ("torch_version", pa.string()),
         ("probly_version", pa.string()),
+        ("libraries", pa.string()),  # an estimator's, as in "catboost 1.2.10, scikit-learn 1.7.2"
         ("uqjobs_version", pa.string()),
         ("host", pa.string()),
         ("slurm_job", pa.string()),

@@ -1,6 +1,7 @@
 """From a sweep file to its settings: data sets × methods × the points of their axes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from uqjobs.data.problem import DataRef
 from uqjobs.data.settings import DataSettings, tells_noise
 from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
-from uqjobs.methods.catalog import REVISIONS, MethodSettings
+from uqjobs.methods.catalog import CATALOG, REVISIONS, MethodSettings, network_methods
+from uqjobs.sweep.axes import axis_kind
 from uqjobs.sweep.document import Document
 from uqjobs.sweep.identity import setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
@@ -80,10 +82,7 @@ def _plan(document: Document, seeds: int) -> list[tuple[Section, list[MergedLeve
         data_sets += points
         blocks = []
         for label, method in methods:
-            for chosen in product(*levels(entry, method)):
-                block = MergedLevels(
-                    label, merge_model(chosen[:3]), merge_train(chosen[3:]), method.without(*OVERRIDABLE)
-                )
+            for block in _merged(label, method, product(*levels(entry, method))):
                 settings += points * block.samples(document) * prod(section.count() for section in block[1:])
                 _check_limit(settings, MAX_SETTINGS, "settings")
                 blocks.append(block)
@@ -91,6 +90,41 @@ def _plan(document: Document, seeds: int) -> list[tuple[Section, list[MergedLeve
     _check_limit(data_sets, MAX_DATA_SETS, "data sets")
     _check_limit(settings * seeds, MAX_RUNS, "runs")
     return plan
+
+
+def _merged(label: str, method: Section, choices: Iterable[tuple[Section, ...]]) -> Iterator[MergedLevels]:
+    """Each choice has three levels of `model` and three of `train`. Of them all, an estimator takes `refit` alone."""
+    networks, estimators = _by_kind(label, method.without(*OVERRIDABLE))
+    if estimators and not networks:
+        _check_names_no_network(method)
+    refits = []
+    for chosen in choices:
+        model, train = merge_model(chosen[:3]), merge_train(chosen[3:])
+        if networks:
+            yield MergedLevels(label, model, train, networks)
+        if estimators and (refit := train.values.get("refit")) not in refits:
+            refits.append(refit)
+            yield MergedLevels(label, Section("model"), train.only("refit"), estimators)
+
+
+def _by_kind(label: str, method: Section) -> tuple[Section | None, Section | None]:
+    """The entry for network methods and for estimators. A grid over `method` may name some of each."""
+    if "estimator" in method.values:
+        return None, method
+    written, fitted = method.values.get("method", label), [name for name in CATALOG if name not in network_methods()]
+    names = written["grid"] if axis_kind(written) == "grid" else [written]
+    kinds = [name for name in names if name not in fitted], [name for name in names if name in fitted]
+    if not all(kinds):
+        return (None, method) if kinds[1] else (method, None)
+    networks, estimators = (replace(method, values={**method.values, "method": {"grid": kind}}) for kind in kinds)
+    return networks, estimators
+
+
+def _check_names_no_network(method: Section) -> None:
+    for part in OVERRIDABLE:
+        for level in method.part(part):
+            for key in level.without("refit").values:
+                raise InputError(f"{level.path_of(key)}: an estimator has no `{part}.{key}`, which is for networks.")
 
 
 class _DataSet:

@@ -7,8 +7,9 @@ from hashlib import blake2b
 from importlib import metadata
 
 from uqjobs.digests import digest_of, identifying
+from uqjobs.errors import InputError
 from uqjobs.methods.catalog import CATALOG, REVISIONS, EstimatorSettings, MethodSettings
-from uqjobs.own_code import Snapshot, split_reference
+from uqjobs.own_code import Snapshot, libraries_of, split_reference
 from uqjobs.settings import Settings
 from uqjobs.sweep.training import TrainSettings
 
@@ -19,12 +20,14 @@ def section_digest(settings: Settings, code: Mapping[str, Snapshot], without: Co
     if isinstance(settings, TrainSettings):
         values.pop("epochs" if settings.steps else "steps")
     for reference, snapshot in code.items():  # what the code says counts, not where it is kept
-        values["method" if isinstance(settings, MethodSettings) else "factory"] = [
-            snapshot.digest,
-            split_reference(reference)[1],
-        ]
+        key = next(key for key in ("method", "estimator", "factory") if values.get(key) == reference)
+        values[key] = [snapshot.digest, split_reference(reference)[1]]
     if isinstance(settings, MethodSettings):
-        modules = _modules_used_by(code[settings.method]) if code else {settings.method}
+        if isinstance(settings, EstimatorSettings):
+            modules = _estimator_modules(settings, code.values())
+            values = {"settings": values, "libraries": library_versions(settings, code.values())}
+        else:
+            modules = _modules_used_by(code[settings.method]) if code else {settings.method}
         names = {"shared", *modules, *(base for module in modules & CATALOG.keys() for base in CATALOG[module].uses)}
         values = {"settings": values, "revisions": {name: REVISIONS[name] for name in names}}
     return digest_of(values)
@@ -47,15 +50,35 @@ def setting_digest(data: str, model: str, train: str, method: str) -> str:
     return blake2b(f"{data}/{model}/{train}/{method}/{_probly_minor_version()}".encode(), digest_size=16).hexdigest()
 
 
+def library_versions(estimator: MethodSettings, snapshots: Collection[Snapshot]) -> dict[str, str]:
+    """Of the installed libraries that compute an estimator's numbers."""
+    records = (CATALOG[module] for module in _estimator_modules(estimator, snapshots) & CATALOG.keys())
+    names = set().union(*(getattr(each.settings, "libraries", ()) for each in records), *map(libraries_of, snapshots))
+    return {name: _version(name) for name in sorted(names)}
+
+
+def _estimator_modules(estimator: MethodSettings, snapshots: Collection[Snapshot]) -> set[str]:
+    return {estimator.method}.union(*map(_modules_named_in, snapshots))
+
+
 def _modules_used_by(snapshot: Snapshot) -> set[str]:
     """The built-in methods that the user's code may derive from. Importing it would tell, but that needs torch."""
-    named = set(re.findall(r"\bmethods\.(\w+)", snapshot.dotted_names))
     # An installed library's source is not read, and `loading` can give any method.
-    return (
-        set(REVISIONS)
-        if not snapshot.modules or "training.loading" in snapshot.dotted_names
-        else named & set(REVISIONS)
-    )
+    if not snapshot.modules or "training.loading" in snapshot.dotted_names:
+        return set(REVISIONS)
+    return _modules_named_in(snapshot)
+
+
+def _modules_named_in(snapshot: Snapshot) -> set[str]:
+    return set(re.findall(r"\bmethods\.(\w+)", snapshot.dotted_names)) & set(REVISIONS)
+
+
+@cache
+def _version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        raise InputError(f"This sweep needs {library}, which is not installed. Install uqjobs again.") from None
 
 
 @cache

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from uqjobs.data.problem import DataRef, Sizes
-from uqjobs.methods.catalog import MethodSettings
+from uqjobs.methods.catalog import EstimatorSettings, MethodSettings
 from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.sweep.training import TrainSettings
 
@@ -29,10 +29,16 @@ class Setting:
     revision: int = 1  # of shared training and scoring, when the sweep was loaded; format 1 does not record it
     training_digest: str | None = None  # like `digest`, less the settings that only scoring reads; format 1 has none
 
+    @property
+    def is_estimator(self) -> bool:
+        """If so, `model` and `train` hold their defaults, which have no effect, but for `train.refit`."""
+        return isinstance(self.method, EstimatorSettings)
+
     @cached_property
     def config(self) -> dict[str, dict[str, Any]]:
         groups = {"data": self.data.settings, "model": self.model, "train": self.train, "method": self.method}
-        return {name: settings.model_dump(mode="json") for name, settings in groups.items()}
+        config = {name: settings.model_dump(mode="json") for name, settings in groups.items()}
+        return config | ({"model": {}, "train": {"refit": self.train.refit}} if self.is_estimator else {})
 
 
 class Run(NamedTuple):

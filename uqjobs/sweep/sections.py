@@ -39,6 +39,9 @@ class Section:
         values = {key: value for key, value in self.values.items() if key not in keys}
         return Section(self.path, values, self.origins, self.varied)
 
+    def only(self, key: str) -> "Section":
+        return self.without(*(self.values.keys() - {key}))
+
     def part(self, key: str) -> list["Section"]:
         """The `model` or `train` that a data entry or a method carries."""
         return alternatives(self.values.get(key), self.path_of(key), is_varied=key in self.varied)

@@ -9,7 +9,14 @@ from uqjobs import own_code
 from uqjobs.data.settings import DATA_KINDS, DataSettings
 from uqjobs.data.uci import BENCHMARKS
 from uqjobs.errors import InputError, suggest
-from uqjobs.methods.catalog import CATALOG, MethodSettings, OwnMethodSettings
+from uqjobs.methods.catalog import (
+    CATALOG,
+    SEED_KEYS,
+    EstimatorSettings,
+    MethodSettings,
+    OwnEstimatorSettings,
+    OwnMethodSettings,
+)
 from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.settings import Settings
 from uqjobs.sweep.identity import section_digest, training_digest
@@ -49,8 +56,9 @@ class Variants:
         return self._variants(trainings, section, "train.")
 
     def methods(self, section: Section, sample: int, label: str, known_noise: bool) -> list[Variant[MethodSettings]]:
-        methods = [_method({"method": label, **point}, section) for point in section.points("method", sample)]
-        return self._variants([method.with_head(constant=known_noise) for method in methods], section, "", "method")
+        methods = [_method(point, section, label) for point in section.points("method", sample)]
+        code_key = "estimator" if "estimator" in section.values else "method"
+        return self._variants([method.with_head(constant=known_noise) for method in methods], section, "", code_key)
 
     def _variants[S: Settings](
         self, points: list[S], section: Section, prefix: str, code_key: str = ""
@@ -59,7 +67,7 @@ class Variants:
         variants = []
         for settings in points:
             code = {}
-            if isinstance(settings, OwnModelSettings | OwnMethodSettings):
+            if isinstance(settings, OwnModelSettings | OwnMethodSettings | OwnEstimatorSettings):
                 reference = getattr(settings, code_key)
                 code[reference] = self._snapshot(reference, section.path_of(code_key))
             values = settings.model_dump(mode="json", include=set(searched))
@@ -112,13 +120,16 @@ def _data(point: dict[str, Any], section: Section) -> DataSettings:
     return validate(DATA_KINDS[kind], point, section.path_of, OVERRIDABLE)
 
 
-def _method(point: dict[str, Any], section: Section) -> MethodSettings:
-    name = point["method"]
+def _method(point: dict[str, Any], section: Section, label: str) -> MethodSettings:
+    if "estimator" in point:
+        return _own_estimator(point, section)
+    name = (point := {"method": label, **point})["method"]
     if isinstance(name, str) and (":" in name or name.endswith(".py")) and "method" in section.values:
         return validate(OwnMethodSettings, point, section.path_of)
     if not isinstance(name, str) or name not in CATALOG:
         is_label = "method" not in section.values
-        advice = "If it is a label, add a `method` key." if is_label else "Your own is written as file.py:Class."
+        advice = "Your own is written as file.py:Class."
+        advice = "If it is a label, add a `method` key or an `estimator` key." if is_label else advice
         where = section.path_of("" if is_label else "method")
         raise InputError(f"{where}: {shown(name)} is not a method. {suggest(name, CATALOG)} {advice}")
     schema = CATALOG[name].settings
@@ -129,9 +140,22 @@ def _method(point: dict[str, Any], section: Section) -> MethodSettings:
                 f"{suggest(key, schema.model_fields)}"
             )
         for part, keys in (("model", MlpSettings.model_fields), ("train", TrainSettings.model_fields)):
-            if key in keys:
+            if key in keys and (key == "refit" or not issubclass(schema, EstimatorSettings)):
                 raise InputError(f"{section.path_of(key)}: unknown key. Did you mean '{part}: {{{key}: ...}}'?")
     return validate(schema, point, section.path_of, OVERRIDABLE)
+
+
+def _own_estimator(point: dict[str, Any], section: Section) -> OwnEstimatorSettings:
+    if "method" in point:
+        raise InputError(
+            f"{section.path}: give `method` or `estimator`, not both. If the estimator has a setting called `method`, "
+            "name a function of yours that makes it."
+        )
+    for key in (key for key in SEED_KEYS if key in point):
+        raise InputError(
+            f"{section.path_of(key)}: every seed would give the same model. Remove it: each run is seeded already."
+        )
+    return validate(OwnEstimatorSettings, point, section.path_of)
 
 
 def _default_name(settings: Any) -> str:

@@ -27,6 +27,7 @@ from uqjobs.stacking.noise import KeyedNoise, SharedNoise
 from uqjobs.sweep.runs import Run, Sweep
 from uqjobs.training import screening
 from uqjobs.training.after_training import after_training
+from uqjobs.training.estimator_calls import make_estimator
 from uqjobs.training.flat_model import FlatModel
 from uqjobs.training.initial_weights import build, seeded
 from uqjobs.training.programs import Options, Programs, programs_for
@@ -54,6 +55,9 @@ def check_own_code(folder: Folder, sweep: Sweep) -> None:
 
 
 def _check(folder: Folder, run: Run) -> None:
+    if run.setting.is_estimator:  # a trial fit may cost as much as a run, or fail for want of rows
+        make_estimator(run.setting, folder.code, seed=0)
+        return
     programs = programs_for(run, folder.code, Options("cpu"))
     method, network, flat = programs.method, programs.network, programs.flat
     _check_keeps_seed(method, network)

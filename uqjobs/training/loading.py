@@ -37,7 +37,7 @@ def load_method(setting: Setting, code_dir: Path) -> Method:
     name = values.pop("method")  # a subclass of a built-in method has its name fixed
     method = built_in_class(name) if name in CATALOG else own_code.resolve(code_dir, name, setting.code[name])
     if not (isinstance(method, type) and issubclass(method, Method)):
-        raise InputError(f"{name} must be a subclass of uqjobs.Method.")
+        raise InputError(f"{name} must be a subclass of uqjobs.Method. One with `fit` is named with `estimator`.")
     if setting.revision == 1:
         method = as_in_format_1(method)
     try:

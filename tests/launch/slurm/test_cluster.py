@@ -51,13 +51,17 @@ def test_a_sweep_finishes_after_a_cancel_a_kill_and_a_time_limit(slurm, tmp_path
     assert_same_results(out, undisturbed)
 
 
-def test_the_manuals_own_method_runs_from_the_code_as_it_was_submitted(slurm, tmp_path):
-    outcome = uqjobs.run(manual_method(tmp_path), out=tmp_path / "out", cluster={"max_parallel": 1}, report=False)
+def test_the_manuals_own_method_runs_as_it_was_submitted_and_so_do_estimators(slurm, tmp_path):
+    estimators = "methods.linear={}", "methods.svr.estimator=sklearn.svm:SVR"
+    sweep = manual_method(tmp_path)
+    outcome = uqjobs.run(sweep, *estimators, out=tmp_path / "out", cluster={"max_parallel": 1}, report=False)
     (tmp_path / "mine.py").write_text("raise SystemExit('the edited file was used')")
     slurm.drain()
     status = uqjobs.status(outcome.directory)
     assert status.ok == status.total == outcome.submitted, status
-    assert uqjobs.load_runs(outcome.directory)["config"].str.contains("mine.py").any()
+    runs = uqjobs.load_runs(outcome.directory)
+    assert runs["config"].str.contains("mine.py").any()
+    assert set(runs["method"][runs["path"] == "fit"]) == {"linear", "svr"}
 
 
 def test_a_task_whose_gpu_has_no_cuda_fails_and_says_so(slurm, tmp_path):

@@ -170,5 +170,6 @@ def _provenance(findings: Findings) -> str:
         for name, column in used.items()
         if (found := sorted(runs[column].dropna().unique()))
     ]
-    text = f"Runs used {listing(versions)}. " if versions else ""
+    versions += sorted({each for text in runs["libraries"].dropna().unique() for each in text.split(", ")})
+    text = f"Runs used {listing(versions, limit=99)}. " if versions else ""
     return text + describe_counts(runs)

@@ -1,12 +1,12 @@
-"""How the networks were built and trained, in words."""
+"""How the methods were built and trained, in words."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from uqjobs.analysis.planned_runs import PlannedRuns
 from uqjobs.analysis.text.wording import is_number, listing, value_text
-from uqjobs.methods.catalog import CATALOG
+from uqjobs.methods.catalog import CATALOG, MethodSettings, OwnEstimatorSettings
 from uqjobs.settings import Settings
 from uqjobs.sweep.runs import Setting
 
@@ -56,20 +56,23 @@ def describe_training(planned: PlannedRuns) -> str:
     for (_, label), grid in planned.settings.items():
         grids.setdefault(label, []).extend(grid.values())
     own_rule = set(planned.runs.loc[planned.runs["update_rule"] == "own", "setting"])  # only training shows it
-    rows = {label: [_training_values(each, each.digest in own_rule) for each in grid] for label, grid in grids.items()}
-    training = {label: _values(settings, rows[label]) for label, settings in grids.items()}
+    nets = {label: [each for each in grid if not each.is_estimator] for label, grid in grids.items()}
+    rows = {label: [_training_values(each, each.digest in own_rule) for each in grid] for label, grid in nets.items()}
+    training = {label: _values(settings, rows[label]) for label, settings in nets.items() if settings}
     keys = dict.fromkeys(key for values in training.values() for key in values)
     shared = {key: Counter(values.get(key) for values in training.values()).most_common(1)[0][0] for key in keys}
     usual = listing(_phrases(shared | {"optimizer": None}), limit=99)
-    sentences = [f"Networks were trained by {shared['optimizer']}, with {usual}."]
+    sentences = [f"Networks were trained by {shared['optimizer']}, with {usual}."] if training else []
     for label, settings in grids.items():
         own = _values(settings, map(_method_values, settings))
-        names = dict.fromkeys(_title(each.method.method) for each in settings)
+        names = dict.fromkeys(_title(each.method) for each in settings)
         sentence = f"{label} is {listing(names, 'or')}"
         sentence += f" ({'; '.join(f'{key} = {value}' for key, value in own.items())})" if own else ""
-        exceptions = {key: training[label].get(key) for key in keys if training[label].get(key) != shared[key]}
+        taken = training.get(label, shared)
+        exceptions = {key: taken.get(key) for key in keys if taken.get(key) != shared[key]}
         changes = _phrases(exceptions) + [f"no {key}" for key in ABSENCES if exceptions.get(key, "") is None]
         sentences.append(sentence + (f", with {listing(changes, limit=99)}." if changes else "."))
+    sentences += _estimator_sentences([each for settings in grids.values() for each in settings if each.is_estimator])
     methods = [setting.method for settings in grids.values() for setting in settings]
     used = {(key, str(getattr(method, key, ""))) for method in methods for key in ("head", "predictive", "calibrate")}
     for row in (row for each in rows.values() for row in each):
@@ -78,6 +81,24 @@ def describe_training(planned: PlannedRuns) -> str:
     if any(setting.axes for settings in grids.values() for setting in settings):
         sentences.append("Braces hold the values that were searched.")
     return " ".join(sentences)
+
+
+def _estimator_sentences(settings: Sequence[Setting]) -> Iterator[str]:
+    def labels(chosen: Iterable[Setting]) -> str:
+        return listing(dict.fromkeys(setting.label for setting in chosen), limit=99)
+
+    if settings:
+        yield f"For {labels(settings)}, each run is one fit to the training rows."
+    if refitted := [setting for setting in settings if setting.train.refit]:
+        searched = " where that was chosen" * any("train.refit" in setting.axes for setting in refitted)
+        yield f"For {labels(refitted)}, the fit was repeated on training and validation rows{searched}."
+    if own := [setting for setting in settings if isinstance(setting.method, OwnEstimatorSettings)]:
+        yield (
+            f"Settings of {labels(own)} that are not listed had their defaults. An estimator that predicts a mean "
+            "alone has one noise level, fitted on validation rows unless it is known."
+        )
+        if any(setting.train.refit for setting in own):
+            yield "One that stops early on validation rows, and has no refit of its own, kept its first fit."
 
 
 def _training_values(setting: Setting, own_rule: bool) -> dict[str, Any]:
@@ -98,8 +119,10 @@ def _method_values(setting: Setting) -> dict[str, Any]:
     return {key: value for key, value in _fields(setting.method).items() if key not in unused}
 
 
-def _title(method: str) -> str:
-    return CATALOG[method].title if method in CATALOG else method
+def _title(method: MethodSettings) -> str:
+    if isinstance(method, OwnEstimatorSettings):
+        return method.estimator
+    return CATALOG[method.method].title if method.method in CATALOG else method.method
 
 
 def _fields(settings: Settings) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from uqjobs.errors import InputError, first_line, suggest
 from uqjobs.folder import Folder
+from uqjobs.own_code import place_of
 from uqjobs.store.failures import Cause, Failure
 from uqjobs.store.models import SavedRun
 from uqjobs.sweep.runs import Sweep
@@ -61,7 +62,7 @@ class Failed(NamedTuple):
 
     @classmethod
     def by(cls, error: BaseException, run_ids: Iterable[str] = ()) -> "Failed":
-        message = first_line(error)
+        message = first_line(error) + place_of(error)
         cause: Cause = "exception"
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             cause = "disk full"

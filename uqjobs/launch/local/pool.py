@@ -38,6 +38,7 @@ from uqjobs.store.failures import Failure
 
 MOST_DEATHS = 3  # of workers that held one run, before it is given up
 MEMORY_PER_WORKER = 2**30
+FIT_GRACE_SECONDS = 3.0  # after a stop, for a worker to save the estimators that it has fitted
 
 # macOS's system libraries do not survive a fork.
 processes: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -65,17 +66,21 @@ def serve(launcher: Connection, request: TrainingRequest) -> None:
     if request.saved.keys() >= request.run_ids:  # nothing is trained, so nothing repays compiling
         groups = [replace(group, compiled=False) for group in groups]
     if request.skipped_paths is not None:
-        groups = [replace(group, compiled=True) for group in groups]
+        groups = [replace(group, compiled=not group.of_estimators) for group in groups]
     if device == "cpu":
         _hide_gpus()
         if any(group.compiled for group in groups) and not request.skipped_paths:
             load_compiler()  # once for all workers; with a GPU it might start CUDA, after which a process cannot fork
-    if request.workers:
-        count = min(request.workers, most_workers(groups))
-    else:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        count = useful_workers(groups, len(gpus) or min(request.cpus, memory // MEMORY_PER_WORKER))
-    Pool(launcher, request, groups, [gpus[slot % len(gpus)] if gpus else None for slot in range(count)]).run()
+    on_gpus = _count_workers(request, [group for group in groups if gpus and not group.of_estimators], len(gpus))
+    cpus = min(request.cpus, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MEMORY_PER_WORKER)
+    on_cpus = _count_workers(request, [group for group in groups if not gpus or group.of_estimators], cpus - on_gpus)
+    Pool(launcher, request, groups, [*(gpus[slot % len(gpus)] for slot in range(on_gpus)), *[None] * on_cpus]).run()
+
+
+def _count_workers(request: TrainingRequest, groups: list[Group], available: int) -> int:
+    if not groups:
+        return 0
+    return min(request.workers, most_workers(groups)) if request.workers else useful_workers(groups, available)
 
 
 def _hide_gpus() -> None:
@@ -124,7 +129,10 @@ class Pool:
         self, launcher: Connection, request: TrainingRequest, groups: list[Group], gpus: list[str | None]
     ) -> None:
         self.launcher, self.request, self.groups, self.gpus = launcher, request, groups, gpus
-        self.scheduler = PackScheduler(groups, len(gpus))
+        on_cpus = gpus.count(None)
+        for_gpus = PackScheduler(groups, len(gpus) - on_cpus, lambda group: not group.of_estimators)
+        for_cpus = PackScheduler(groups, on_cpus, lambda group: group.of_estimators or on_cpus == len(gpus))
+        self.schedulers = {gpu: for_gpus if gpu else for_cpus for gpu in gpus}
         self.skipped_paths = [request.skipped_paths or 0] * len(groups)
         self.stopping = processes.RawValue(c_bool, False)
         self.workers: dict[Any, Worker] = {}  # by connection
@@ -134,21 +142,34 @@ class Pool:
             signal.signal(number, lambda *_: setattr(self.stopping, "value", True))
         for gpu in self.gpus:
             self._start_worker(gpu)
-        self.launcher.send(Started("CUDA" if self.gpus[0] else "the CPU", len(self.workers)))
+        devices = dict.fromkeys("CUDA" if gpu else "the CPU" for gpu in self.gpus)
+        self.launcher.send(Started(" and ".join(devices), len(self.workers)))
+        last_at_work = time.monotonic()
         while self.workers:
             # A worker's own children may keep its connection open, so its death is looked for as well.
             wait(self.workers, timeout=1)
             for each in list(self.workers.values()):
                 self._read_messages(each)
+            if not self.stopping.value:
+                last_at_work = time.monotonic()
+            elif time.monotonic() - last_at_work > FIT_GRACE_SECONDS:
+                self._end_fits()
+
+    def _end_fits(self) -> None:
+        """A fit cannot be paused, and waiting for it would miss the chance to requeue."""
+        for each in self.workers.values():
+            if each.pack and self.groups[each.pack.group].of_estimators:
+                each.process.kill()
 
     def _start_worker(self, gpu: str | None) -> None:
-        if self.scheduler.has_work and not self.stopping.value:
+        if self.schedulers[gpu].has_work and not self.stopping.value:
             process, connection = _start(worker.work, self.request, self.groups, gpu, self.stopping)
             self.workers[connection] = Worker(process, connection, gpu)
             self._assign_pack(self.workers[connection])
 
     def _assign_pack(self, to: Worker) -> None:
-        to.pack = None if self.stopping.value else self.scheduler.next_pack(to.pack.group if to.pack else None)
+        warm = to.pack.group if to.pack else None
+        to.pack = None if self.stopping.value else self.schedulers[to.gpu].next_pack(warm)
         to.unsaved = {self.groups[to.pack.group].runs[at].run_id: at for at in to.pack.positions} if to.pack else {}
         to.skipped_paths = self.skipped_paths[to.pack.group] if to.pack else 0
         to.since = time.monotonic()
@@ -175,7 +196,7 @@ class Pool:
                 failure.run_ids, sender.unsaved = list(sender.unsaved), {}
                 self.stopping.value |= failure.cause == "disk full"  # every other pack would fail too
             case PackEnded() if sender.pack:
-                self.scheduler.note_time(sender.pack, time.monotonic() - sender.since)
+                self.schedulers[sender.gpu].note_time(sender.pack, time.monotonic() - sender.since)
                 self._assign_pack(sender)
         self.launcher.send(message)
 
@@ -192,7 +213,7 @@ class Pool:
                     self.skipped_paths[group] = max(self.skipped_paths[group], dead.skipped_paths + 1)
                 again = "Its runs are being tried again" + (", on a slower path." if slower else ".")
                 self.launcher.send(Notice(logging.WARNING, f"A worker {how}. {again}"))
-                self.scheduler.retry(replace(dead.pack, positions=list(dead.unsaved.values())))
+                self.schedulers[dead.gpu].retry(replace(dead.pack, positions=list(dead.unsaved.values())))
             else:
                 message = f"{MOST_DEATHS} workers died on these runs; the last {how}."
                 self.launcher.send(Failed(Failure(run_ids=list(dead.unsaved), cause="killed", message=message)))

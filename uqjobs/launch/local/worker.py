@@ -37,8 +37,7 @@ def work(
 ) -> None:
     """Serve the pool until it sends None, or a pack fails: after that, CUDA may be unusable in this process."""
     _join(pool)
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu or ""  # so that no estimator takes a GPU from the networks
     while assigned := pool.recv():
         pack, skipped_paths = assigned
         group = groups[pack.group]
