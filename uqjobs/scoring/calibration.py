@@ -10,7 +10,7 @@ from torch import Tensor
 from uqjobs.data.problem import FEW_ROWS
 from uqjobs.errors import InputError
 from uqjobs.scoring.predictive import Mixture, Predictive
-from uqjobs.scoring.quantiles import TIE_SLOPE, Quantiles, interpolate
+from uqjobs.scoring.quantiles import TIE_SLOPE, Quantiles, interpolate, tensor_like
 
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
 MAX_STRETCH = 1e3
@@ -151,7 +151,7 @@ def conformal_quantiles(predictive: Predictive, scores: Tensor, levels: list[flo
     if beyond := [level for level in levels if abs(2 * level - 1) > widest + 1e-9]:
         raise InputError(f"The conformal intervals reach {100 * widest:.4g}%, so there is no {beyond[0]:g} quantile.")
     if isinstance(predictive, Quantiles):
-        return interpolate(scores.new_tensor(levels), *_cqr_ends(predictive, scores)).movedim(-1, 0)
+        return interpolate(tensor_like(levels, scores), *_cqr_ends(predictive, scores)).movedim(-1, 0)
     ends = []
     for level in levels:
         rank = _rank(abs(2 * level - 1), count)
@@ -187,4 +187,4 @@ def _cqr_ends(predictive: Quantiles, margins: Tensor) -> tuple[Tensor, Tensor]:
     lower, median, upper = predictive.quantiles(levels).movedim(0, -1).split([count, 1, count], -1)
     lower = (lower.flip(-1) - margins).minimum(median).cummin(-1).values.flip(-1)
     upper = (upper + margins).maximum(median).cummax(-1).values
-    return margins.new_tensor(levels), torch.cat([lower, median, upper], -1)
+    return tensor_like(levels, margins), torch.cat([lower, median, upper], -1)

@@ -105,13 +105,15 @@ class Mixture(Predictive):
     @cached_property
     def aleatoric_var(self) -> Tensor:  # type: ignore[override]
         noise = self._mean_variance(self.aleatoric)
-        return noise if self.modes == 1 else noise + self._mean_square(self.loc - self._model_means)
+        if self.weights is None:
+            return noise
+        return noise + self._mean_square((self._by_model(self.loc) - self._model_means[:, None]).flatten(0, 1))
 
     @cached_property
     def epistemic_var(self) -> Tensor:  # type: ignore[override]
-        if self.modes > 1 and self.modes == len(self.loc):
-            return self._mean_variance(self.epistemic)  # one model's disagreement is zero, not a rounding error
-        return self._mean_square(self._model_means - self.mean) + self._mean_variance(self.epistemic)
+        equal = self.weights is None
+        disagreement = self._mean_square(self.loc - self.mean) if equal else self._model_means.var(0, correction=0)
+        return disagreement + self._mean_variance(self.epistemic)
 
     @cached_property
     def spread(self) -> Tensor:
@@ -147,16 +149,17 @@ class Mixture(Predictive):
 
     @cached_property
     def _model_means(self) -> Tensor:
-        """For each component, the mean of the model that it belongs to."""
-        if self.weights is None:
-            return self.loc
-        sums = (self.weights * self.loc).unflatten(0, (-1, self.modes)).sum(1, keepdim=True)
-        return (sums * len(sums)).expand(-1, self.modes, *self.mean.shape).flatten(0, 1)
+        assert self.weights is not None
+        sums = self._by_model(self.weights * self.loc).sum(1)
+        return sums * len(sums)
 
     @cached_property
     def _peak(self) -> Tensor:
         assert self.df is not None
         return log_peak(self.df).exp()
+
+    def _by_model(self, values: Tensor) -> Tensor:
+        return values.unflatten(0, (-1, self.modes))
 
     def _scaled(self, loc: Tensor, scale: Tensor | float) -> Self:
         return replace(self, loc=loc, aleatoric=self.aleatoric * scale**2, epistemic=self.epistemic * scale**2)

@@ -142,10 +142,10 @@ class Quantiles(Predictive):
         """Tied quantiles count as one, at their middle level, since an atom would have an infinite density."""
         kept = _well_spaced(self.levels)
         levels = [self.levels[index] for index in kept]
-        curve = _Curve.through(levels, self.values[..., kept], self.unit)
+        curve = _Curve.through(levels, self.values[..., torch.tensor(kept)], self.unit)
         apart = curve.slopes[..., :-1] > 2 * TIE_SLOPE * self.unit[..., None]
         if not apart.all():
-            group, exact = apart.cumsum(-1), self.values.new_tensor(levels)
+            group, exact = apart.cumsum(-1), tensor_like(levels, self.values)
             first, last = torch.searchsorted(group, group), torch.searchsorted(group, group, right=True) - 1
             scores = (exact[first] + exact[last] - 1).erfinv() * math.sqrt(2)
             values = (curve.values.gather(-1, first) + curve.values.gather(-1, last)) / 2
@@ -190,8 +190,12 @@ class Samples(Quantiles):
         return torch.lerp(self.values[..., math.floor(position)], self.values[..., math.ceil(position)], position % 1)
 
 
+def tensor_like(values: Sequence[float], like: Tensor) -> Tensor:
+    return torch.tensor(values, dtype=like.dtype, device=like.device)
+
+
 def _scores(levels: Sequence[float], like: Tensor) -> Tensor:
-    return like.new_tensor([normal_score(level) for level in levels])
+    return tensor_like([normal_score(level) for level in levels], like)
 
 
 def _rising(values: Tensor, levels: Sequence[float]) -> Tensor:
@@ -214,7 +218,7 @@ def _quantiles_of_mixture(curves: _Curve, levels: Sequence[float]) -> Tensor:
     own = [normal_score(level) for level in levels]
     added = [score for score in POOLING_SCORES if min(abs(score - other) for other in own) > 0.15]
     inner = sorted(own + added)
-    scores = curves.values.new_tensor([inner[0] - 1, *inner, inner[-1] + 1])
+    scores = tensor_like([inner[0] - 1, *inner, inner[-1] + 1], curves.values)
     knots = curves.at(scores)
     mass = _between(normal_cdf_and_pdf(scores[1:-1])[0], 0, 1).diff() / len(knots)
     # The floor matters only for values so large that float64 loses what parted their ties.
@@ -222,7 +226,7 @@ def _quantiles_of_mixture(curves: _Curve, levels: Sequence[float]) -> Tensor:
     knots, order = knots.movedim(0, -2).flatten(-2).sort()
     density = jumps.movedim(0, -2).flatten(-2).gather(-1, order).cumsum(-1).clamp(min=0)
     cdf = torch.nn.functional.pad((density[..., :-1] * knots.diff()).cumsum(-1), (1, 0))
-    return interpolate(cdf.new_tensor(levels), cdf, knots)
+    return interpolate(tensor_like(levels, cdf), cdf, knots)
 
 
 def interpolate(at: Tensor, x: Tensor, y: Tensor) -> Tensor:
