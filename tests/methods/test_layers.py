@@ -143,7 +143,7 @@ def test_the_weights_of_vblls_noise_have_the_prior_of_its_mean():
     )
 
 
-@pytest.mark.parametrize("name", ["evidential", "vbll"])
+@pytest.mark.parametrize("name", ["evidential", "vbll", "laplace"])
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
@@ -174,7 +174,8 @@ class Backwards(nn.Module):
 def test_layers_count_in_the_order_of_their_use(name):
     model, one = built(name, Backwards), torch.tensor(1.0)
     assert built_in_class(name)().loss(model, Batch(X, X[:, 0], one, one)).requires_grad
-    assert type(model.backbone) is nn.Linear and not list(model.backbone.children())
+    backbone = getattr(model, "net", model).backbone
+    assert type(backbone) is nn.Linear and not list(backbone.children())
 
 
 class ByPosition(nn.Module):

@@ -245,6 +245,56 @@ class VbllSettings(HeadSettings):
         return super().unused() | {"beta"} | ({"head", "min_std"} if self.head == "auto" else set())  # as in format 1
 
 
+@built_in("Laplace", "a last-layer Laplace approximation", revision=1)
+class LaplaceSettings(HeadSettings):
+    method: Literal["laplace"] = "laplace"
+    head: Literal["auto", "constant", "gaussian"] = "auto"  # its posterior is Gaussian for Gaussian noise only
+    prior_precision: PositiveFloat | Literal["auto"] = "auto"  # `auto` maximises the evidence on training rows
+
+
+@built_in("Swag", "SWAG", revision=1, layer_work=1.5)
+class SwagSettings(MixtureSettings):
+    method: Literal["swag"] = "swag"
+    start: Annotated[float, Field(gt=0, le=0.9)] = 0.5  # of the training so far, after which the snapshots lie
+    snapshots: Annotated[int, Field(ge=2, le=100)] = 20
+    scale: NonNegativeFloat = 0.5  # of the covariance; 0 predicts with the mean weights
+    passes: Count = 50
+
+    per_run = (*HeadSettings.per_run, "scale")
+
+    @property
+    def weight_copies(self) -> int:
+        return self.snapshots + 3
+
+    def keep_from(self) -> float:
+        """The share of training by which it has all its snapshots: that of the first evaluation, by default."""
+        return 0.05
+
+
+@built_in("Sghmc", "stochastic gradient Hamiltonian Monte Carlo", revision=1, uses=("bayesian",), layer_work=2.0)
+class SghmcSettings(MixtureSettings):
+    method: Literal["sghmc"] = "sghmc"
+    head: Literal["auto", "constant", "gaussian", "student_t", "mixture"] = "auto"  # it needs a likelihood
+    prior_std: PositiveFloat = 1.0
+    temperature: NonNegativeFloat = 1.0
+    friction: Annotated[float, Field(gt=0, le=1)] = 0.1  # the share of the velocity that each step loses
+    burn_in: Rate = 0.25  # the share of training before the first sample
+    samples: Count = 50
+    passes: Count = 50  # each with one of the samples
+
+    per_run = (*HeadSettings.per_run, "prior_std", "temperature", "friction")
+
+    @property
+    def weight_copies(self) -> int:
+        return self.samples + 1
+
+    def keep_from(self) -> float:
+        return 1.0
+
+    def unused(self) -> set[str]:
+        return super().unused() | {"beta"}
+
+
 @built_in("Single", "a single network", revision=1)
 class SingleSettings(HeadSettings):
     method: Literal["single"] = "single"
