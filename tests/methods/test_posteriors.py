@@ -145,3 +145,10 @@ def test_defaults_come_near_the_optimum_on_a_smooth_table(tmp_path):
 def test_a_head_that_the_method_cannot_use_is_refused(method, head):
     with pytest.raises(InputError, match=rf"{method}\.head: '{head}' is not valid"):
         load_sweep(small({method: {"head": head}}))
+
+
+@pytest.mark.parametrize(("method", "head"), [("swag", "mixture"), ("swag", "quantile"), ("sghmc", "mixture")])
+def test_the_other_heads_work(method, head, tmp_path):
+    sweep = small({method: {"head": head}}, seeds=1, epochs=20) | {"data": table(tmp_path, 1000) | {"test": 0.5}}
+    (run,) = train(sweep, tmp_path / "out").itertuples()
+    assert run.nll < 0.7 and 0.88 < run.coverage_95 < 0.995 and run.epistemic_var > 0

@@ -90,6 +90,19 @@ def test_early_weights_are_not_kept_and_do_not_use_up_patience(hooks, tmp_path):
     assert runs["best_epoch"].nunique() > 1
 
 
+def test_weights_whose_passes_all_agree_give_way_to_later_ones(tmp_path):
+    """The method draws only once its loss has counted something, and its draws make the score much worse."""
+    hooks = """passes: int = 8
+def loss(self, model, batch):
+    model.count += batch.progress >= 0.75
+    return (model(batch.x)[:, 0] - batch.y).square().mean()
+def predict(self, model, x):
+    return Prediction(model(x)[:, 0] + 3 * (model.count > 0) * torch.randn(()))"""
+    runs = train(with_hooks(tmp_path, hooks, epochs=20, keep="best"), tmp_path / "out")
+    assert (runs["best_epoch"] > 15).all()
+    assert (runs["epistemic_var"] > 0).all()
+
+
 def test_a_stage_draws_from_the_runs_seed(tmp_path):
     sweep = with_hooks(tmp_path, "def after_training(self, model, rows): model[2].bias.data += torch.randperm(99)[0]")
     assert_same_metrics(train(sweep, tmp_path / "alone", "seeds=[1]"), train(sweep, tmp_path / "both"), rtol=1e-5)

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from uqjobs.errors import InputError
 from uqjobs.methods.base import has_hook
+from uqjobs.methods.catalog import CATALOG
 from uqjobs.scoring.calibration import rough_noise
+from uqjobs.scoring.predictive import Predictive
 from uqjobs.stacking.noise import Phase
 from uqjobs.training import divergence
 from uqjobs.training.after_training import after_training
@@ -73,8 +75,10 @@ def _evaluate_and_stop(stepper: Stepper, runs: Tensor, stop: int) -> None:
     settings, epochs, step = inputs.train, torch.tensor(timeline.epochs), timeline.stops[stop]
     weights = _predicting_weights(inputs, state, runs)
     fitted = inputs.fitted(runs, weights)
-    state.curves[runs, stop, :2] = scores = _evaluate(inputs, fitted, runs)
-    state.curves[runs, stop, 2] = stepper.losses(runs, weights, step)
+    scores, predictive = _evaluate(inputs, fitted, runs)
+    state.curves[runs, stop, :2], state.curves[runs, stop, 2] = scores, stepper.losses(runs, weights, step)
+    if inputs.method.draws and inputs.runs[0].setting.method.method not in CATALOG:
+        _forget_best_once_passes_differ(state, runs, predictive)
     score, ends = scores[:, 1 if inputs.sizes.validation else 0], torch.tensor(step == timeline.steps)
     if step >= inputs.first_kept_step:
         better = score < state.best_score[runs]
@@ -91,6 +95,12 @@ def _evaluate_and_stop(stepper: Stepper, runs: Tensor, stop: int) -> None:
     if settings.refit and len(ended):
         _start_again(inputs, state, ended)
         state.stop[ended] = state.finite_steps[ended] = 0
+
+
+def _forget_best_once_passes_differ(state: State, runs: Tensor, predictive: Predictive) -> None:
+    """While its passes all agree, a method such as SWAG has not yet collected what it draws from."""
+    begun = runs[(predictive.epistemic_var > 0).any(1).cpu() & ~state.passes_differ[runs]]
+    state.passes_differ[begun], state.best_score[begun] = True, torch.inf
 
 
 def _end_refits(stepper: Stepper, runs: Tensor, stop: int) -> None:
@@ -141,17 +151,15 @@ def _finish(inputs: PackInputs, state: State, run: int) -> None:
             before = weights[run, member].cpu()
             after = after_training(inputs.programs, inputs.methods[run], key, before, scalars, rows)
             if divergence.spoilt(before, after).any():
-                step, cause = (
-                    inputs.timeline.stops[state.kept_stop[run]],
-                    divergence.first_spoilt(inputs, before, after),
-                )
-                return divergence.mark(state, torch.tensor([run]), Stage.AFTER_TRAINING, step, cause)
+                step = inputs.timeline.stops[state.kept_stop[run]]
+                cause = divergence.first_spoilt(inputs, before, after)
+                divergence.mark(state, torch.tensor([run]), Stage.AFTER_TRAINING, step, cause)
+                return
             weights[run, member] = after.to(weights.device)
-    return None
 
 
-def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> Tensor:
-    """`(runs, 2)`: the NLL on some training rows and on validation rows, in standardised units."""
+def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple[Tensor, Predictive]:
+    """The NLL on some training rows and on validation rows, `(runs, 2)` in standardised units, and what was scored."""
     positions, held_out = evaluated_rows(inputs)
     x, y = inputs.rows.take(runs, positions)
     predictive = replace(fitted, passes=EVALUATION_PASSES if inputs.method.draws else 1, dtype=y.dtype).predict(x)
@@ -164,4 +172,4 @@ def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> Tenso
             raise InputError("The method predicts no aleatoric variance, so it needs validation rows to fit one on.")
         predictive = predictive.with_noise(noise_var)
     nll = -predictive.log_prob(y)
-    return torch.stack([nll[:, held_out:].mean(1), nll[:, :held_out].mean(1)], 1).cpu()
+    return torch.stack([nll[:, held_out:].mean(1), nll[:, :held_out].mean(1)], 1).cpu(), predictive

@@ -29,6 +29,7 @@ class State:
     kept_stop: Tensor
     best_stop: Tensor
     best_score: Tensor
+    passes_differ: Tensor  # whether they have at any evaluation; followed for users' methods only
     curves: Tensor  # (runs, stops, 3): train and validation NLL, and the method's loss; NaN where not reached
     seconds: Tensor
     finite_steps: Tensor  # taken by the latest stop of this stage at which all weights were finite
@@ -53,6 +54,7 @@ class State:
             kept_stop=counters(),
             best_stop=counters(),
             best_score=torch.full((runs,), torch.inf),
+            passes_differ=counters().bool(),
             curves=torch.full((runs, stops, 3), torch.nan),
             seconds=torch.zeros(runs, dtype=torch.float64),
             finite_steps=counters(),
