@@ -17,12 +17,16 @@ def check(tmp_path, *arguments, environment=None):
 
 def test_a_missing_compiler_is_named_with_its_remedy_and_the_rest_is_still_tried(tmp_path):
     status, found = check(
-        tmp_path, "--device", "cpu", environment={"CXX": "absent++", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+        tmp_path,
+        "--device=cpu",
+        "--method=linear",
+        environment={"CXX": "absent++", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)},
     )
     assert status == 1
     assert {subject for subject, (ok, _) in found.items() if not ok} == {"compiler", "compiled"}
     assert "name it in CXX" in found["compiler"][1]
     assert "go on more slowly" in found["compiled"][1]
+    assert found["estimators"] == (True, "Fitting on the CPU works for linear.")
     assert "runs a second" in found["speed"][1]
     assert len(list(tmp_path.glob("results/check-*"))) == 1
 
