@@ -78,9 +78,16 @@ def test_gp_agrees_with_scikit_learn_which_finds_its_own_hyperparameters(kernel,
     (x, y), new = smooth(120), smooth(30, seed=1)[0]
     reference = GaussianProcessRegressor(1.0 * Matern([1.0, 1.0], nu=nu) + WhiteKernel(0.1), normalize_y=True)
     mean, std = reference.fit(x, 50 * y).predict(new, return_std=True)
-    found = fitted("gp", x, 50 * y, kernel=kernel).predict(new)
+    found = fitted("gp", x, 50 * y, kernel=kernel, feature_cost=0).predict(new)
     np.testing.assert_allclose(found.mean, mean, atol=0.01 * std.min())
     np.testing.assert_allclose((found.aleatoric + found.epistemic).sqrt(), std, rtol=0.01)
+
+
+def test_idle_features_do_not_make_the_gp_overconfident():
+    x, y = smooth(1060)
+    x = np.column_stack([x, np.random.default_rng(1).normal(size=(1060, 18))])
+    found = fitted("gp", x[:60], y[:60]).predict(x[60:])
+    assert np.mean((y[60:] - found.mean.numpy()) ** 2 < 1.96**2 * (found.aleatoric + found.epistemic).numpy()) > 0.88
 
 
 def test_the_sparse_gp_nears_the_exact_posterior_of_all_rows():

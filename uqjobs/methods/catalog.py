@@ -315,6 +315,7 @@ class GpSettings(EstimatorSettings):
     method: Literal["gp"] = "gp"
     kernel: Literal["matern52", "matern32", "rbf"] = "matern52"
     points: Annotated[int, Field(ge=2, le=10_000)] = 2000  # it is exact up to so many rows, and sparse beyond
+    feature_cost: NonNegativeFloat = 4.0  # in nats, against the marginal likelihood
 
     libraries = ("gpytorch", "scikit-learn")
 

@@ -1,7 +1,8 @@
 """A Gaussian process with a constant mean, a length scale for each feature and one noise level.
 
-Its hyperparameters maximise the exact marginal likelihood of at most `points` rows. The posterior then uses every row:
-exactly up to `points`, and beyond that through so many inducing points (Titsias, 2009), in memory that does not grow.
+Its hyperparameters maximise the exact marginal likelihood of at most `points` rows, less a cost for each feature in use.
+The posterior then uses every row: exactly up to `points`, and beyond that through so many inducing points (Titsias,
+2009), in memory that does not grow.
 """
 
 import math
@@ -26,6 +27,9 @@ from uqjobs.scoring.prediction import Prediction
 
 # Of the standardised target and inputs. Within these, the covariance can be factorised in float64.
 NOISE_VARIANCES, SIGNAL_VARIANCES, LENGTH_SCALES = (1e-6, 1e1), (1e-4, 1e3), (1e-2, 1e4)
+# A feature has its full cost once its length scale is well below this. Without a cost, many features on few rows fit
+# the noise. It levels off, so it hardly moves the scale of a feature that matters.
+FLAT_SCALE = 15.0
 JITTER = 1e-9  # of the signal's variance
 FIRST_ROWS = 500  # a search on so few is cheap, and leaves little to do on all
 CHUNK_ROWS = 256  # of a covariance matrix at once: each step of a kernel keeps a copy
@@ -36,7 +40,7 @@ class Gp(Estimator[GpSettings]):
         rows = np.random.default_rng(self.random_state).permutation(np.unique(originals(x, y)))
         self.scaler, self.shift, self.scale = StandardScaler().fit(x), y.mean(), y.std() or 1.0
         inputs, targets = self._inputs(x[rows]), torch.from_numpy((y[rows] - self.shift) / self.scale)
-        self.prior, points = _Prior(self.settings.kernel, x.shape[1]), self.settings.points
+        self.prior, points = _Prior(self.settings, x.shape[1]), self.settings.points
         if min(len(rows), points) > 1.5 * FIRST_ROWS:
             self.prior.maximise_evidence(inputs[:FIRST_ROWS], targets[:FIRST_ROWS], evaluations=100)
             self.prior.maximise_evidence(inputs[:points], targets[:points], evaluations=25)
@@ -87,8 +91,9 @@ class Gp(Estimator[GpSettings]):
 class _Prior(gpytorch.Module):
     """Every parameter is the logarithm of a hyperparameter, on which scale the search is well conditioned."""
 
-    def __init__(self, kernel: str, features: int) -> None:
+    def __init__(self, settings: GpSettings, features: int) -> None:
         super().__init__()
+        kernel, self.feature_cost = settings.kernel, settings.feature_cost
         shape = {"ard_num_dims": features, "lengthscale_constraint": _logarithm()}
         base = RBFKernel(**shape) if kernel == "rbf" else MaternKernel(2.5 if kernel == "matern52" else 1.5, **shape)
         self.kernel = ScaleKernel(base, outputscale_constraint=_logarithm())
@@ -117,11 +122,12 @@ class _Prior(gpytorch.Module):
             # The gradient in the covariance has a closed form, which spares differentiating the factorisation.
             slope = torch.cholesky_inverse(root).addr_(weights, weights, alpha=-1).div_(2)
             self.zero_grad()
-            (self.likelihood.noise * slope.trace()).backward()
+            cost = self.feature_cost * (1 / (1 + (self.kernel.base_kernel.lengthscale / FLAT_SCALE) ** 2)).sum()
+            (cost + self.likelihood.noise * slope.trace()).backward()
             for rows, part in zip(x.split(CHUNK_ROWS), slope.split(CHUNK_ROWS), strict=True):
                 self.kernel(rows, x).to_dense().backward(part)
             gradient = parameters_to_vector([parameter.grad for parameter in parameters])
-            return loss.item() / len(y), gradient.numpy() / len(y)
+            return (loss + cost).item() / len(y), gradient.numpy() / len(y)
 
         start, bounds = parameters_to_vector(parameters).detach().numpy(), [NOISE_VARIANCES, SIGNAL_VARIANCES]
         bounds += [LENGTH_SCALES] * x.shape[1]

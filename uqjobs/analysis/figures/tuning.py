@@ -48,10 +48,12 @@ def curve_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
     panels = []
     for plotted in datasets:
         curves = plotted.curves(pd.concat(plotted.sampled.values()))
+        trained = {each.name for each, runs in plotted.sampled.items() if len(plotted.curves(runs))}  # no estimator
+        legend = {name: line for name, line in plotted.legend.items() if name in trained}
         for column, label in (("train_nll", "Training NLL"), ("val_nll", "Validation NLL")):
             if curves[column].notna().any():
                 draw = partial(_draw_curves, plotted, column)
-                panels.append(Panel(plotted.dataset, label, draw, "Epoch", label, legend=plotted.legend))
+                panels.append(Panel(plotted.dataset, label, draw, "Epoch", label, legend=legend))
     caption = f"The median and quartiles at the setting chosen most often, among {SAMPLE_NOTE}."
     yield from lay_out("learning", "Learning curves", caption, panels)
 
