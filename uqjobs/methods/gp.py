@@ -1,6 +1,6 @@
 """A Gaussian process with a constant mean, a length scale for each feature and one noise level.
 
-Its hyperparameters maximise the exact marginal likelihood of at most `points` rows, less a cost for each feature in use.
+Its hyperparameters maximise the exact marginal likelihood of at most `points` rows, less a cost for each feature used.
 The posterior then uses every row: exactly up to `points`, and beyond that through so many inducing points (Titsias,
 2009), in memory that does not grow.
 """
