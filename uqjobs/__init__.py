@@ -7,6 +7,7 @@ from uqjobs.errors import InputError
 
 if TYPE_CHECKING:
     from uqjobs.analysis.report import report
+    from uqjobs.conformance import check_method
     from uqjobs.inference import load_model, load_split, predict
     from uqjobs.launch.check import check
     from uqjobs.launch.run import run
@@ -23,6 +24,7 @@ __all__ = [
     "Prediction",
     "cancel",
     "check",
+    "check_method",
     "load_curves",
     "load_failures",
     "load_model",
@@ -42,6 +44,7 @@ _HOMES = {
     "Prediction": "scoring.prediction",
     "cancel": "launch.slurm.cancel",
     "check": "launch.check",
+    "check_method": "conformance",
     "load_curves": "store.results",
     "load_failures": "store.results",
     "load_model": "inference",
