@@ -25,6 +25,11 @@ def identifying(settings: BaseModel) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=unchanged)
 
 
+def as_stored[S: BaseModel](schema: type[S], values: dict[str, Any]) -> S:
+    """Settings from a results folder. An option that was added since then had its earlier behaviour."""
+    return schema(**dict(_later_options(schema)) | values)
+
+
 def digest_of(value: Any) -> str:
     """The hash of a JSON value, whatever the order of its keys."""
     return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=16).hexdigest()

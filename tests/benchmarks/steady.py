@@ -76,7 +76,7 @@ def ours(shape, method, root, device):
         "seeds": LONG_SWEEP_SEEDS,
         "data": data | {"test": held_out / len(x), "validation": held_out / (rows + held_out)},
         "model": {"hidden": shape.layers[1:-1]},
-        "train": {"batch_size": shape.batch},
+        "train": {"batch_size": shape.batch, "early_evaluations": 0},
         "methods": {method: {} if method == "evidential" else {"head": "constant"}},  # the baselines' loss
     }
     compiled = prepare(sweep, root, f"train.epochs={LONG_SWEEP_EPOCHS}", device=device)[1][0].compiled

@@ -37,6 +37,6 @@ def test_stops_rise_to_the_last_step(rows, batch, budget, evaluations, in_steps)
     train = TrainSettings(batch_size=batch, evaluations=evaluations, **{"steps" if in_steps else "epochs": budget})
     timeline = Timeline.of(train, rows)
     assert timeline.steps == (budget if in_steps else budget * -(-rows // batch))
-    assert len(timeline.stops) <= evaluations
+    assert len(timeline.stops) <= evaluations + train.early_evaluations
     for stops in (timeline.stops, timeline.refit(train, rows + rows // 9).stops):
         assert all(earlier < later for earlier, later in pairwise((0, *stops)))

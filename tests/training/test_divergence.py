@@ -78,7 +78,7 @@ def test_later_stages_are_named(tmp_path):
 )
 def test_the_step_is_that_of_a_plain_loop(options, tmp_path):
     rates = {"lr": {"grid": [1e-3, 2.0, 50.0]}, "optimizer": "sgd", "schedule": "constant", "batch_size": "full"}
-    sweep = small({"single": {"head": "constant"}}, seeds=1, evaluations=2, **rates)
+    sweep = small({"single": {"head": "constant"}}, seeds=1, evaluations=2, early_evaluations=0, **rates)
     runs = train(sweep, tmp_path, **options).set_index("run_id")
     folder, (group,) = prepare(sweep, tmp_path)
     assert runs.loc[runs["status"] == "ok", COLUMNS].isna().all(axis=None)

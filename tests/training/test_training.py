@@ -252,3 +252,15 @@ def test_running_out_of_memory_while_scoring_costs_no_training(tmp_path, monkeyp
 
     monkeypatch.setattr(packs, "score_and_save", cramped)
     assert_same_metrics(train(sweep, tmp_path / "cramped"), expected, rtol=1e-5)
+
+
+def test_a_network_that_overfits_within_an_epoch_is_caught_before_it_does(tmp_path):
+    """Clusters of near-equal rows, each with its own offset: the first regular evaluation comes far too late."""
+    generator, site = np.random.default_rng(1), np.arange(240).repeat(4)
+    frame = pd.DataFrame(generator.normal(size=(240, 8))[site] + 0.01 * generator.normal(size=(960, 8)))
+    frame = frame.add_prefix("x").assign(site=site, y=generator.normal(size=240)[site])
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    data = {"kind": "table", "path": str(tmp_path / "t.csv"), "target": "y", "groups": "site", "test": 0.3, "splits": 3}
+    runs = train({"seeds": 1, "data": data, "model": {"hidden": [50]}, "methods": ["single"]}, tmp_path / "out")
+    assert runs["nll"].mean() < 0.5 * math.log(2 * math.pi * math.e * frame["y"].var()) + 0.1
+    assert runs["coverage_95"].mean() > 0.9

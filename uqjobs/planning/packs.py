@@ -21,7 +21,7 @@ PACK_WEIGHTS = 20_000_000
 PACK_ESTIMATORS = 256
 SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
 SECONDS_PER_RUN = 5e-4
-HEAD_WORK = {"gaussian": 15, "student_t": 55}  # in elements a row
+HEAD_WORK = {"gaussian": 15, "student_t": 55, "quantile": 60, "mixture": 70}  # in elements a row
 
 IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3

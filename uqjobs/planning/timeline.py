@@ -8,6 +8,7 @@ from typing import Self
 from uqjobs.sweep.training import TrainSettings
 
 STEPS_PER_EXTRA_EVALUATION = 100  # long epochs are evaluated part-way too
+FEWEST_STEPS = 4  # before an early evaluation
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Timeline:
         epochs = steps // per_epoch
         count = min(train.evaluations, max(1, epochs, steps // STEPS_PER_EXTRA_EVALUATION))
         unit = per_epoch if epochs >= count else 1
-        return cls(rows, batch, (*(steps * index // count // unit * unit for index in range(1, count)), steps))
+        stops = [*(steps * index // count // unit * unit for index in range(1, count)), steps]
+        early = (stops[0] >> halvings for halvings in range(train.early_evaluations * (train.keep == "best"), 0, -1))
+        return cls(rows, batch, (*(stop for stop in early if stop >= FEWEST_STEPS), *stops))
 
     def refit(self, train: TrainSettings, rows: int) -> Self:
         """The same epochs over more rows."""

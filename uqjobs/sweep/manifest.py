@@ -7,6 +7,7 @@ from typing import Any
 
 from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
+from uqjobs.digests import as_stored
 from uqjobs.errors import InputError
 from uqjobs.files import if_present, write_atomically
 from uqjobs.folder import Folder
@@ -80,7 +81,7 @@ def _sweep(stored: dict[str, Any]) -> Sweep:
     sections: dict[str, list[Any]] = {
         "data": [_data_from_json(data) for data in stored["data"]],
         "model": [(OwnModelSettings if "factory" in model else MlpSettings)(**model) for model in stored["model"]],
-        "train": [TrainSettings(**train) for train in stored["train"]],
+        "train": [as_stored(TrainSettings, train) for train in stored["train"]],
         "method": [method_settings(method["method"])(**method) for method in stored["method"]],
     }
     settings = [

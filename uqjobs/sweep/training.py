@@ -25,6 +25,8 @@ class TrainSettings(Settings):
     swa_from: Annotated[Share | None, AddedLater(None)] = None  # the share of training at which an equal one starts
     clip_norm: PositiveFloat | None = None
     evaluations: Count = 20
+    # Further ones before the first, with `keep: best`. On a noisy table, the best weights come within a few steps.
+    early_evaluations: Annotated[int, Field(ge=0, le=20), AddedLater(0)] = 4
     keep: Literal["best", "last"] = "best"
     patience: PositiveInt | None = None  # epochs without a better validation score
     refit: bool = False

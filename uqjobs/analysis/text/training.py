@@ -106,6 +106,7 @@ def _training_values(setting: Setting, own_rule: bool) -> dict[str, Any]:
     values = _fields(setting.model) | _fields(setting.train)
     del values["epochs" if setting.train.steps else "steps"]
     best = setting.train.keep == "best" and setting.data.sizes[0].validation and setting.method.keep_from() < 1
+    values["evaluations"] += values.pop("early_evaluations") * (setting.train.keep == "best")
     if setting.train.batch_size == "full":
         values["batch_size"] = "equal to the training set"
     values["optimizer"] = OPTIMIZERS["own" if own_rule else setting.train.optimizer]

@@ -13,7 +13,7 @@ data:
   - {kind: uci, name: wine, validation: 0.2}
   - {kind: uci, name: yacht, validation: 0.2}
 model: {hidden: [50]}
-train: {batch_size: 64, lr: 2e-2, evaluations: 30, refit: true}
+train: {batch_size: 64, lr: 2e-2, evaluations: 30, early_evaluations: 0, refit: true}
 methods:
   # Small or noisy tables overfit early, so what matters is how hard the weights are held back.
   regularised:
