@@ -20,9 +20,8 @@ from uqjobs.stacking.devices import PATHS
 from uqjobs.stacking.rewrites import CPU_PRODUCTS
 from uqjobs.training.inputs import PackInputs
 from uqjobs.training.loop import evaluated_rows, train
-from uqjobs.training.packs import small_tensor_arithmetic
+from uqjobs.training.packs import small_tensor_arithmetic, starting_state
 from uqjobs.training.programs import Options
-from uqjobs.training.state import State
 
 REPEATS = 3  # each side's best counts
 # Steady state is what a long sweep reaches, so the path is the one planned for this many seeds and epochs.
@@ -90,7 +89,7 @@ def ours(shape, method, root, device):
     assert inputs.sizes.train == rows
 
     def run():
-        state = State.start(inputs.initial_weights.clone(), inputs.programs.flat.trained.size, shape.evaluations)
+        state = starting_state(inputs)
         assert train(inputs, state, lambda: False)
         assert state.best_score.isfinite().all()
 

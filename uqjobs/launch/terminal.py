@@ -32,7 +32,7 @@ def print_outcome(outcome: Outcome) -> None:
     rescored = f", and scored {outcome.rescored:,} from saved models" if outcome.rescored else ""
     print(f"{work} of {status.total:,} runs{rescored}. {outcome.directory}: {counts}.")
     if status.diverged == status.total:
-        print("Nothing was scored, since every run diverged. Lower train.lr, or look at one run with --debug.")
+        print("Nothing was scored, since every run diverged. --debug shows one; for a network, lower train.lr.")
     _print_failures(status)
     if status.jobs:
         print(f"Follow the jobs with: uqjobs status {shlex.quote(str(outcome.directory))}")

@@ -133,7 +133,7 @@ class MixtureSettings(HeadSettings):
 
 
 @dataclass(frozen=True)
-class Record:
+class MethodRecord:
     settings: type[MethodSettings]
     implementation: str  # a class in the module of this package that has the method's name
     title: str  # as it reads in "x is ..."
@@ -142,7 +142,7 @@ class Record:
     loss_work: float = 0.0  # in elements a row, beyond its head's
 
 
-CATALOG: dict[str, Record] = {}
+CATALOG: dict[str, MethodRecord] = {}
 
 
 def method_settings(name: str) -> type[MethodSettings]:
@@ -162,7 +162,7 @@ def built_in[S: MethodSettings](
     def register(settings: type[S]) -> type[S]:
         name, heads = settings.model_fields["method"].default, ("heads",) * issubclass(settings, HeadSettings)
         bases = *heads, *("estimator",) * issubclass(settings, EstimatorSettings), *uses
-        CATALOG[name], REVISIONS[name] = Record(settings, implementation, title, bases, **costs), revision
+        CATALOG[name], REVISIONS[name] = MethodRecord(settings, implementation, title, bases, **costs), revision
         return settings
 
     return register

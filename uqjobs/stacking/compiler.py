@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, fx
 
 from uqjobs.stacking.devices import UNROLLED
-from uqjobs.stacking.torch_internals import import_inductor, inductor_caches, inductor_compile
+from uqjobs.stacking.torch_internals import first_call, import_inductor, inductor_caches, inductor_compile
 from uqjobs.stacking.tracing import Program
 
 OPTIONS = {
@@ -45,8 +45,7 @@ def compile_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> Program:
     store_reused_values(graph, example)
     with building():
         program = inductor_compile(graph, example, OPTIONS | (CUDA_OPTIONS if example[0].is_cuda else CPU_OPTIONS))
-        program(*example)  # kernels may be built at the first call
-    return program
+        return first_call(program, example)
 
 
 @contextmanager

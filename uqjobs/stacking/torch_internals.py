@@ -61,6 +61,34 @@ def inductor_compile(graph: fx.GraphModule, example: Sequence[Tensor], settings:
     )
 
 
+def first_call(program: Callable[..., Any], example: Sequence[Tensor]) -> Callable[..., Any]:
+    """Call a compiled program, which builds its kernels, and return a quicker way to call it again.
+
+    Inductor's wrappers cost a small step a fifth of its time. They are left out if this call shows that they only put
+    constants before the arguments.
+    """
+    kind, calls = import_module("torch._inductor.output_code").CompiledFxGraph, []
+    wrapped = kind.__call__
+
+    def noted(graph: Any, inputs: list[Tensor]) -> Any:
+        given = list(inputs)  # the call empties its list
+        calls.append((graph.current_callable, given, outputs := wrapped(graph, inputs)))
+        return outputs
+
+    kind.__call__ = noted
+    try:
+        results = program(*example)
+    finally:
+        kind.__call__ = wrapped
+    if len(calls) != 1:
+        return program
+    ((kernels, given, outputs),) = calls
+    constants = given[: -len(example)]
+    if list(map(id, (*given, *outputs))) != list(map(id, (*constants, *example, *results))):
+        return program
+    return lambda *tensors: kernels([*constants, *tensors])
+
+
 def inductor_caches() -> tuple[Path, Path]:
     """Where Inductor keeps its kernels, and where it keeps precompiled headers."""
     folders = import_module("torch._inductor.runtime.cache_dir_utils")

@@ -95,8 +95,7 @@ class _Job:
     def _train_and_store(self, runs: Sequence[Run], options: Options) -> bool:
         began, run_ids = time.monotonic(), [run.run_id for run in runs]
         inputs = PackInputs(self.folder, runs, options)
-        moments, parameters = inputs.programs.one_step.moments, inputs.programs.flat.trained.size
-        state = State.start(inputs.initial_weights.clone(), moments, parameters, len(inputs.timeline.stops))
+        state = starting_state(inputs)
         _resume(state, run_ids, read_checkpoints(self.folder, run_ids, options.device))
 
         def interrupted() -> bool:
@@ -118,6 +117,11 @@ class _Job:
         self.on_saved(run_ids)
         delete_finished(self.folder, run_ids)
         return True
+
+
+def starting_state(inputs: PackInputs) -> State:
+    moments, parameters = inputs.programs.one_step.moments, inputs.programs.flat.trained.size
+    return State.start(inputs.initial_weights.clone(), moments, parameters, len(inputs.timeline.stops))
 
 
 def _trained(inputs: PackInputs, state: State) -> Trained:

@@ -25,6 +25,7 @@ from uqjobs.training.step import Step
 log = logging.getLogger("uqjobs")
 
 KEPT = 4  # shapes; each can hold a GPU's worth of graph memory
+LOSS_ROWS = 32  # for the learning curve; a whole large batch would cost as much as many compiled steps
 SCREENED_SEEDS = 8
 TRIALS, TRIAL_NETWORKS = 3, 5
 
@@ -61,7 +62,9 @@ class Programs:
         self.plan = self._plan(batch)
         self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trial_calls)
         seldom = self._plan(batch, eager=True)  # a few dozen calls would not earn back a compilation
-        self.loss = Stacked(self.one_step.loss, seldom, trial_calls=self._trial_calls)
+        self.loss = Stacked(
+            self.one_step.loss, self._plan(min(batch, LOSS_ROWS), eager=True), trial_calls=self._trial_calls
+        )
         self.collect = Stacked(self.one_step.collect, seldom, trial_calls=self._trial_calls)
         self._predictors: dict[BlockPlan, Stacked] = {}
 

@@ -50,6 +50,8 @@ def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None
                 rows[run] |= {"status": "ok", **{name: values[index] for name, values in metrics.items()}}
                 if runs[run].setting.save_model:
                     models |= named_tensors(runs[run].run_id, part, index)
+            else:
+                rows[run] |= {"diverged_what": "validation score", "diverged_stage": "scoring"}
         table = _predictions(trained, part)
         tables.append(table if part.healthy.all() else table.filter(part.healthy.repeat(trained.rows.sizes.test)))
     wants_models = any(run.setting.save_model for run in runs)

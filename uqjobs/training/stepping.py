@@ -14,6 +14,7 @@ from uqjobs.training.batches import Batches
 from uqjobs.training.divergence import Watch
 from uqjobs.training.flat_model import SCALARS
 from uqjobs.training.inputs import PackInputs
+from uqjobs.training.programs import LOSS_ROWS
 from uqjobs.training.state import State
 
 STEPS_BETWEEN_POLLS = 8
@@ -41,9 +42,9 @@ class Stepper:
         return True
 
     def losses(self, runs: Tensor, weights: Tensor, step: int) -> Tensor:
-        """The method's loss with `weights`, averaged over members, on a batch and noise that are always the same."""
+        """The method's loss with `weights`, averaged over members, on rows and noise that are always the same."""
         inputs, networks = self.inputs, self.inputs.networks(runs)
-        positions = inputs.rows.positions("train", self.timeline.batch)
+        positions = inputs.rows.positions("train", min(self.timeline.batch, LOSS_ROWS))
 
         def arguments(chosen: Tensor) -> list[Tensor]:
             rows = inputs.rows.table[inputs.rows.table_of_run[chosen // inputs.members, None], positions]

@@ -37,7 +37,9 @@ def dataset_verdict(findings: Findings, comparison: Comparison) -> Verdict:
     if not scored:
         all_diverged = (comparison.runs["status"] == "diverged").all()
         claim = (
-            "Every run diverged: try a smaller train.lr, or train.clip_norm." if all_diverged else "No run has a score."
+            "Every run diverged. For a network, try a smaller train.lr, or train.clip_norm."
+            if all_diverged
+            else "No run has a score."
         )
         return Verdict([claim], [])
     metrics = [metric for metric in comparison.verdict_metrics if any(result.has(metric) for result in scored)]
