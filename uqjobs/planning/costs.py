@@ -68,7 +68,7 @@ class Workload:
         if not self.in_lanes(device, compiled):
             return _power_of_two(2**20 // self.floats, 1, 256) if self.floats < 2**18 else 1
         if compiled:
-            return _power_of_two(2**19 // self.floats, LANES, 256)
+            return _power_of_two(5 * 2**17 // self.floats, LANES, 256)
         return _power_of_two(2**20 // self.floats, 4 * LANES, 512)
 
     def seconds(self, device: Device, compiled: bool, networks: int, *, layers: float, loss: float) -> float:
