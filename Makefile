@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-cuda lint bench gpu soak
+.PHONY: demo install test test-cuda test-slurm lint bench gpu soak
 
 demo: $(INSTALLED)
 	$(BIN)/uqjobs run cubic
@@ -11,7 +11,10 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slurm and not cuda'
+
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -m slurm
 
 test-cuda: $(INSTALLED)
 	UQJOBS_REQUIRE_CUDA=1 $(BIN)/python -m tests.pretend_gpu $(BIN)/pytest -n 2 -m 'cuda and not slurm'
@@ -32,7 +35,7 @@ gpu: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.steady --device cuda
 
 soak: $(INSTALLED)
-	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 tests/stacking tests/training tests/launch/test_check.py tests/test_install.py
+	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 -m 'not slurm and not cuda'
 	$(BIN)/python -m tests.launch.soak_kills --trials 100
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/soak.sh
 	PATH="$(CURDIR)/$(BIN):$$PATH" slurm/with-24.11.sh slurm/soak.sh

@@ -25,6 +25,7 @@ from uqjobs.training.code_checks import check_own_code
 from uqjobs.training.trainers import train_runs
 
 ROUNDING = 1e-4  # relative
+NOISE_STD = 0.3
 MOST_EXCESS_NLL = 0.3  # nats above the true distribution's
 COVERAGE = (0.88, 0.99)  # of 95% intervals
 
@@ -94,12 +95,12 @@ class Trial:
         train_runs(folder, runs, device="cpu", compiled=False)
         return folder.root, _finished(folder)
 
-    def table(self, rows: int = 400, varying: bool = False) -> dict[str, Any]:
+    def table(self, rows: int = 400) -> dict[str, Any]:
         """A data entry for a smooth function of two features, with Gaussian noise."""
         generator, path = np.random.default_rng(0), self.root / "table.csv"
         frame = pd.DataFrame({"a": generator.normal(size=rows).clip(-2, 2), "b": generator.normal(size=rows)})
         self.root.mkdir(parents=True, exist_ok=True)
-        frame.assign(y=generator.normal(*_law(frame, varying))).to_csv(path, index=False)
+        frame.assign(y=generator.normal(_curve(frame), NOISE_STD)).to_csv(path, index=False)
         return {"kind": "table", "path": str(path), "target": "y", "splits": 1, "allow": ["far_targets"]}
 
 
@@ -139,18 +140,18 @@ def saved_model_predicts_rows_alone(trial: Trial) -> str:
     return "The saved model gives the stored predictions, row by row."
 
 
-def learns_known_noise(trial: Trial, varying: bool = False, most_excess: float = MOST_EXCESS_NLL) -> str:
-    """With `varying`, the noise changes 25-fold with a feature, and the best single level loses half a nat."""
-    root, runs = trial.results("law", trial.table(3000, varying) | {"test": 0.4}, 1, epochs=30)
+def learns_known_noise(trial: Trial) -> str:
+    """The noise has one level, so that a method need not predict it for each point."""
+    root, runs = trial.results("law", trial.table(3000) | {"test": 0.4}, 1, epochs=30)
     rows, (run,) = load_split(root).test, runs.itertuples()
-    mean, std = _law(rows, varying)
+    mean, std = _curve(rows), NOISE_STD
     excess = run.nll - np.mean(np.log(2 * np.pi * std**2) / 2 + ((rows["y"] - mean) / std) ** 2 / 2)
     found = (
         f"Its NLL is {excess:+.2f} nats from the true distribution's, and 95% intervals cover {run.coverage_95:.0%}."
     )
-    if not (abs(excess) < most_excess and COVERAGE[0] <= run.coverage_95 <= COVERAGE[1]):
+    if not (abs(excess) < MOST_EXCESS_NLL and COVERAGE[0] <= run.coverage_95 <= COVERAGE[1]):
         raise ConformanceError(
-            f"{found} They should be within {most_excess}, and {COVERAGE[0]:.0%} to {COVERAGE[1]:.0%}."
+            f"{found} They should be within {MOST_EXCESS_NLL}, and {COVERAGE[0]:.0%} to {COVERAGE[1]:.0%}."
         )
     return found
 
@@ -163,8 +164,8 @@ CHECKS: tuple[Callable[[Trial], str], ...] = (
 )
 
 
-def _law(rows: pd.DataFrame, varying: bool) -> tuple[pd.Series, pd.Series]:
-    return np.sin(2 * rows["a"]) + rows["b"] / 2, 0.3 * np.exp(0.8 * varying * rows["a"])
+def _curve(rows: pd.DataFrame) -> pd.Series:
+    return np.sin(2 * rows["a"]) + rows["b"] / 2
 
 
 def _finished(folder: Folder) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from tests.training.harness import (
     table,
     train,
 )
+from uqjobs.conformance import Trial, same_alone_and_together, saved_model_predicts_rows_alone
 from uqjobs.store.results import load_predictions, load_runs
 from uqjobs.training.packs import train_pack
 
@@ -28,11 +29,9 @@ def method(request):
     return {"tested": request.param}
 
 
-@pytest.mark.parametrize("hidden", [(3,), (50,)], ids=["lanes", "rows"])
+@pytest.mark.parametrize("hidden", [3, 50], ids=["lanes", "rows"])
 def test_a_seed_is_the_same_alone_and_in_a_large_pack(method, hidden, tmp_path):
-    packed = train(small(method, seeds=71, hidden=hidden), tmp_path / "packed")
-    for seed in (0, 70):
-        assert_same_metrics(train(small(method, seeds=[seed], hidden=hidden), tmp_path / str(seed)), packed, rtol=1e-5)
+    assert same_alone_and_together(Trial(method["tested"], tmp_path, hidden=hidden, rounding=1e-5), seeds=71)
 
 
 def test_a_run_resumes_on_its_path_however_it_is_regrouped(method, tmp_path):
@@ -69,6 +68,5 @@ def test_it_learns_noise_that_varies(method, tmp_path):
 
 
 def test_a_prediction_follows_from_its_row_alone(method, tmp_path):
-    sweep = small(method, seeds=1, epochs=2) | {"data": table(tmp_path), "save_models": True}
-    train(sweep, tmp_path / "out")
-    assert_rows_stand_alone(tmp_path / "out")
+    assert saved_model_predicts_rows_alone(Trial(method["tested"], tmp_path))
+    assert_rows_stand_alone(tmp_path / "saved")
