@@ -15,7 +15,7 @@ import torch
 import yaml
 
 from tests.benchmarks.baselines import Work, notebook_seed, plain_loop, vmapped_loop
-from tests.benchmarks.steady import best_pack_size, seconds
+from tests.benchmarks.steady import AS_THE_BASELINES, best_pack_size, seconds
 from tests.training.harness import FIVE
 from uqjobs.training.packs import small_tensor_arithmetic
 
@@ -48,7 +48,7 @@ def table_sweep(rows, features, data=None, **sweep):
     frame = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x).sum(1) + rng.normal(size=rows))
     frame.to_csv(f"{rows}.csv", index=False)
     data = {"kind": "table", "path": f"{rows}.csv", "target": "y"} | (data or {})
-    Path(f"{rows}.yaml").write_text(yaml.safe_dump({"data": data, "methods": FIVE} | sweep))
+    Path(f"{rows}.yaml").write_text(yaml.safe_dump({"data": data, "methods": AS_THE_BASELINES} | sweep))
     return f"{rows}.yaml"
 
 
@@ -64,7 +64,7 @@ def notebook():
 
 
 def default_sweep():
-    """A table of concrete's size, with default settings: 832 training rows, 26 steps an epoch."""
+    """A table of concrete's size, with default training: 832 training rows, 26 steps an epoch."""
     seeds, splits = 16, 20
     sweep = table_sweep(1027, 8, {"splits": splits}, seeds=seeds)
     plain = stacked = 0

@@ -27,6 +27,7 @@ REPEATS = 3  # each side's best counts
 # Steady state is what a long sweep reaches, so the path is the one planned for this many seeds and epochs.
 LONG_SWEEP_SEEDS, LONG_SWEEP_EPOCHS = 10_000, 2000
 GPU_RUNS = 4096
+AS_THE_BASELINES = {name: {} if name == "evidential" else {"head": "constant"} for name in FIVE}  # with their losses
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def ours(shape, method, root, device):
         "data": data | {"test": held_out / len(x), "validation": held_out / (rows + held_out)},
         "model": {"hidden": shape.layers[1:-1]},
         "train": {"batch_size": shape.batch, "early_evaluations": 0},
-        "methods": {method: {} if method == "evidential" else {"head": "constant"}},  # the baselines' loss
+        "methods": {method: AS_THE_BASELINES[method]},
     }
     compiled = prepare(sweep, root, f"train.epochs={LONG_SWEEP_EPOCHS}", device=device)[1][0].compiled
     folder, (group,) = prepare(
