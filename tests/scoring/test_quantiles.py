@@ -108,3 +108,11 @@ def test_a_value_that_is_not_finite_spoils_its_row_alone(name, bad, members):
     ours = predictive(**{name: values}, levels=[0.1, 0.5, 0.9] if name == "quantiles" else None, mean=Y)
     for found in (ours.mean, ours.log_prob(torch.tensor(Y))):
         assert found.isfinite().tolist() == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize("more", [{}, {"levels": PERCENTS}], ids=["samples", "quantiles"])
+def test_whole_targets_score_as_real_ones(more):
+    ours = predictive(**{"quantiles" if more else "samples": same_for(stats.norm.ppf(PERCENTS))}, **more)
+    y = torch.arange(-2, 3)
+    for score in (ours.log_prob, ours.cdf, ours.crps):
+        torch.testing.assert_close(score(y), score(y.double()))

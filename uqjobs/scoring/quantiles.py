@@ -117,7 +117,7 @@ class Quantiles(Predictive):
 
     def log_prob(self, y: Tensor) -> Tensor:
         wide = log_density(y, self.mean, self.unit.square()) + math.log(WIDE_SHARE)
-        return torch.logaddexp(self._log_density(y) + math.log1p(-WIDE_SHARE), wide).to(y.dtype)
+        return torch.logaddexp(self._log_density(y) + math.log1p(-WIDE_SHARE), wide)
 
     def cdf(self, y: Tensor) -> Tensor:
         return normal_cdf_and_pdf(self._curve.invert(y)[0])[0]

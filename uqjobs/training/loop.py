@@ -171,5 +171,5 @@ def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple
         else:
             raise InputError("The method predicts no aleatoric variance, so it needs validation rows to fit one on.")
         predictive = predictive.with_noise(noise_var)
-    nll = -predictive.log_prob(y)
+    nll = -predictive.log_prob(y).to(y.dtype)
     return torch.stack([nll[:, held_out:].mean(1), nll[:, :held_out].mean(1)], 1).cpu(), predictive
