@@ -8,6 +8,7 @@ from tests.launch.harness import command, write_yaml
 from tests.training.harness import assert_same_metrics, prepare, small, train
 from uqjobs.store.attempts import read_stored
 from uqjobs.store.models import trained_already
+from uqjobs.store.schema import METRICS
 from uqjobs.sweep.load import load_sweep
 from uqjobs.training.rescoring import score_again
 
@@ -44,7 +45,8 @@ def test_scoring_again_gives_what_training_again_does(method, change, refit, tmp
     found, expected = uqjobs.load_runs(folder.root), train(changed, tmp_path / "fresh")
     assert_same_metrics(found, expected, rtol=1e-5)
     assert not found["width_95"].equals(before["width_95"])
-    assert found[["best_epoch", "epochs_trained", "path"]].equals(expected[["best_epoch", "epochs_trained", "path"]])
+    others = found.columns.difference([*METRICS, "noise_std", "seconds", "finished_at", "attempt"])
+    pd.testing.assert_frame_equal(found[others], expected[others])
     pd.testing.assert_frame_equal(uqjobs.load_curves(folder.root), uqjobs.load_curves(tmp_path / "fresh"))
     assert uqjobs.load_model(folder.root).run["run_id"] in set(found["run_id"])
 

@@ -18,7 +18,8 @@ from uqjobs.training.saving import Trained, score_and_save
 from uqjobs.training.trainers import restore_fitted
 
 # What a row says of its training.
-INHERITED = ("best_epoch", "epochs_trained", "seconds", "device", "path", "libraries")
+INHERITED: tuple[str, ...] = ("best_epoch", "epochs_trained", "update_rule", "seconds", "device", "path")
+INHERITED += ("libraries", "torch_version", "probly_version")
 
 
 def score_again(folder: Folder, runs: Sequence[Run], saved: Mapping[str, SavedRun]) -> list[Run]:
