@@ -155,3 +155,11 @@ def test_the_report_names_what_took_the_steps(tmp_path):
     assert re.search(r"trained by SGD, with [^.]*0.01, momentum 0.9, .*warm-up over 3 steps", text)
     assert "with Muon as the optimiser and momentum 0.95." in text
     assert "with the method's own update rule as the optimiser." in text
+
+
+def test_the_report_says_when_a_method_keeps_only_its_last_weights(tmp_path):
+    sweep = with_hooks(tmp_path, "def keep_from(self): return 1", keep="best", patience=2)
+    train(sweep | {"methods": {"single": {}, "other": {"method": "single"}} | sweep["methods"]}, tmp_path / "out")
+    text = methods_paragraphs(analyse(tmp_path / "out"))[1]
+    assert "the best-validation weights kept and early stopping after 2 epochs" in text
+    assert "with the last weights kept and no patience." in text

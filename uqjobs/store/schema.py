@@ -43,6 +43,7 @@ RUNS = pa.schema(
         ("diverged_step", pa.int64()),
         ("diverged_stage", pa.string()),
         ("update_rule", pa.string()),
+        ("keep_from", pa.float64()),
         ("seconds", pa.float64()),
         ("device", pa.string()),
         ("path", pa.string()),

@@ -35,7 +35,8 @@ class PackInputs:
         self.methods = [loaded[run.setting] for run in runs]
         self.method = self.methods[0]
         self.timeline = Timeline.of(self.train, self.sizes.train).collecting_at(collection_times(self.method))
-        self.first_kept_step = self.timeline.step_at(keep_from(self.method))
+        self.keep_from = keep_from(self.method)
+        self.first_kept_step = self.timeline.step_at(self.keep_from)
         trainings = (run.setting.train for run in runs)
         self.scalars = torch.tensor(
             list(map(scalars_of, trainings, self.methods, self.rows.problems)), device=self.device

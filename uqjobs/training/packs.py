@@ -128,7 +128,7 @@ def _trained(inputs: PackInputs, state: State) -> Trained:
     epochs, finished = torch.tensor([0, *inputs.timeline.epochs], dtype=torch.float64), state.at(Stage.FINISHED)
     reached, kept = epochs[(~state.curves[..., 0].isnan()).sum(1)], epochs[state.kept_stop + 1]
     rule = "own" if inputs.programs.one_step.own_rule else inputs.train.optimizer
-    shared = {"path": inputs.programs.plan.path, "update_rule": rule}
+    shared = {"path": inputs.programs.plan.path, "update_rule": rule, "keep_from": inputs.keep_from}
     columns = [
         {"best_epoch": best, "epochs_trained": last, "seconds": seconds, **shared, **diverged}
         for best, last, seconds, diverged in zip(

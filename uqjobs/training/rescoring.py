@@ -18,7 +18,7 @@ from uqjobs.training.saving import Trained, score_and_save
 from uqjobs.training.trainers import restore_fitted
 
 # What a row says of its training.
-INHERITED: tuple[str, ...] = ("best_epoch", "epochs_trained", "update_rule", "seconds", "device", "path")
+INHERITED: tuple[str, ...] = ("best_epoch", "epochs_trained", "update_rule", "keep_from", "seconds", "device", "path")
 INHERITED += ("libraries", "torch_version", "probly_version")
 
 

@@ -55,9 +55,14 @@ def describe_training(planned: PlannedRuns) -> str:
     grids: dict[str, list[Setting]] = {}
     for (_, label), grid in planned.settings.items():
         grids.setdefault(label, []).extend(grid.values())
-    own_rule = set(planned.runs.loc[planned.runs["update_rule"] == "own", "setting"])  # only training shows it
+    # Only training shows these of a user's method.
+    own_rule = set(planned.runs.loc[planned.runs["update_rule"] == "own", "setting"])
+    ends_only = set(planned.runs.loc[planned.runs["keep_from"] >= 1, "setting"])
     nets = {label: [each for each in grid if not each.is_estimator] for label, grid in grids.items()}
-    rows = {label: [_training_values(each, each.digest in own_rule) for each in grid] for label, grid in nets.items()}
+    rows = {
+        label: [_training_values(each, each.digest in own_rule, each.digest in ends_only) for each in grid]
+        for label, grid in nets.items()
+    }
     training = {label: _values(settings, rows[label]) for label, settings in nets.items() if settings}
     keys = dict.fromkeys(key for values in training.values() for key in values)
     shared = {key: Counter(values.get(key) for values in training.values()).most_common(1)[0][0] for key in keys}
@@ -101,11 +106,13 @@ def _estimator_sentences(settings: Sequence[Setting]) -> Iterator[str]:
             yield "One that stops early on validation rows, and has no refit of its own, kept its first fit."
 
 
-def _training_values(setting: Setting, own_rule: bool) -> dict[str, Any]:
+def _training_values(setting: Setting, own_rule: bool, ends_only: bool) -> dict[str, Any]:
     """The network's and the training's settings, as they took effect."""
     values = _fields(setting.model) | _fields(setting.train)
     del values["epochs" if setting.train.steps else "steps"]
-    best = setting.train.keep == "best" and setting.data.sizes[0].validation and setting.method.keep_from() < 1
+    best = setting.train.keep == "best" and setting.data.sizes[0].validation
+    if ends_only or setting.method.keep_from() >= 1:
+        best, values["patience"] = False, None
     values["evaluations"] += values.pop("early_evaluations") * (setting.train.keep == "best")
     if setting.train.batch_size == "full":
         values["batch_size"] = "equal to the training set"
