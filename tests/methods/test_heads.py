@@ -95,6 +95,13 @@ def test_the_samples_of_all_passes_are_pooled_as_noise(passes, each, own, tmp_pa
     assert run.epistemic_var < 0.03 * noise
 
 
+def test_one_sample_a_pass_is_evaluated_about_as_it_is_scored(own, tmp_path):
+    sweep = small({"own": own("Draws")}, seeds=8, epochs=10, evaluations=2) | {"data": table(tmp_path)}
+    runs = train(sweep, tmp_path / "out").set_index("run_id")
+    best = uqjobs.load_curves(tmp_path / "out").groupby("run_id")["val_nll"].min()
+    assert (best - runs["val_nll"]).abs().max() < 0.3
+
+
 @pytest.mark.parametrize("kind", ["mixture", "quantile", "Pinball", "Draws"])
 def test_a_saved_model_predicts_what_was_scored_under_every_calibration(kind, own, tmp_path):
     """There are few validation rows, so each distribution is widened too."""

@@ -56,6 +56,10 @@ class FittedNetworks(Fitted):
         return includes_noise(self._traced().fields)
 
     @property
+    def gives_samples(self) -> bool:
+        return "samples" in self._traced().fields
+
+    @property
     def components(self) -> int:  # type: ignore[override]
         return self.weights.shape[1] * self.passes * self._traced().shape.numel()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ from uqjobs.training.stepping import Stepper
 # An evaluation only has to rank a run's own checkpoints, and all of them see the same noise. The number does not follow
 # the method's `passes`, so that what is trained does not either.
 EVALUATION_PASSES = 4
+EVALUATION_SAMPLES = 64  # at least, where a method predicts samples: a few tell nothing of a density
 EVALUATION_ROWS = 2048
 MIN_CURVE_ROWS = 32  # training rows, for the learning curve; more if the chunk has room
 
@@ -162,7 +164,10 @@ def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple
     """The NLL on some training rows and on validation rows, `(runs, 2)` in standardised units, and what was scored."""
     positions, held_out = evaluated_rows(inputs)
     x, y = inputs.rows.take(runs, positions)
-    predictive = replace(fitted, passes=EVALUATION_PASSES if inputs.method.draws else 1, dtype=y.dtype).predict(x)
+    fitted = replace(fitted, passes=EVALUATION_PASSES if inputs.method.draws else 1, dtype=y.dtype)
+    if inputs.method.draws and fitted.gives_samples:
+        fitted = replace(fitted, passes=fitted.passes * ceil(EVALUATION_SAMPLES / fitted.components))
+    predictive = fitted.predict(x)
     if not fitted.has_noise:
         if inputs.rows.noise_var is not None:
             noise_var = inputs.rows.noise_var[runs].to(y.dtype)
