@@ -24,9 +24,9 @@ _originals: dict[str, Snapshot] = {}
 
 
 @cache
-def resolve(code_dir: Path, reference: str, digest: str) -> Any:
+def resolve(code_dir: Path, reference: str, digest: str, *, frozen: bool = True) -> Any:
     """The object that `reference` named when the sweep was loaded."""
-    return load(_originals.get(digest) or Snapshot.read(code_dir, digest), reference, frozen=True)
+    return load(_originals.get(digest) or Snapshot.read(code_dir, digest), reference, frozen=frozen)
 
 
 @contextmanager

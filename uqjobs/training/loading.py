@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -35,7 +36,7 @@ def built_in_class(name: str) -> type:
 def load_method(setting: Setting, code_dir: Path) -> Method:
     values = setting.method.model_dump()
     name = values.pop("method")  # a subclass of a built-in method has its name fixed
-    method = built_in_class(name) if name in CATALOG else own_code.resolve(code_dir, name, setting.code[name])
+    method = built_in_class(name) if name in CATALOG else _own(setting, code_dir, name)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"{name} must be a subclass of uqjobs.Method. One with `fit` is named with `estimator`.")
     if setting.revision == 1:
@@ -54,7 +55,12 @@ def load_network(setting: Setting, features: int, code_dir: Path) -> Network:
     model, network = setting.model, Format1Network if setting.revision == 1 else Network
     if not isinstance(model, OwnModelSettings):
         return network(model, features)
-    factory = own_code.resolve(code_dir, model.factory, setting.code[model.factory])
+    factory = _own(setting, code_dir, model.factory)
     if not callable(factory):
         raise InputError(f"model.factory: {model.factory} must be a function or a class.")
     return network(model, features, factory)
+
+
+def _own(setting: Setting, code_dir: Path, reference: str) -> Any:
+    """Format 1 did not copy helpers that are reached through `sys.path`, so its code imports them where they lie."""
+    return own_code.resolve(code_dir, reference, setting.code[reference], frozen=setting.revision > 1)
