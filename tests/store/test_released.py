@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import uqjobs
+from uqjobs.folder import Folder
+from uqjobs.sweep.manifest import read_manifest
 
 RELEASED = sorted((Path(__file__).parent / "released").iterdir())
 
@@ -40,3 +42,13 @@ def test_it_is_reported_and_predicts_as_it_did(released):
     for method, means in expected["predictions"].items():
         found = uqjobs.predict(released / "results", released / "plant.csv", method=method)
         assert list(found["mean"][: len(means)]) == pytest.approx(means, rel=1e-4)
+
+
+def test_a_loaders_arguments_in_format_1_are_not_read_as_later_settings(tmp_path):
+    results = shutil.copytree(RELEASED[0] / "results", tmp_path / "results")
+    manifest, expected = json.loads((results / "sweep.json").read_text()), uqjobs.load_runs(results)
+    for data in manifest["data"]:
+        data["settings"] |= {"kind": "loader", "loader": "load.py:plant", "groups": 12, "allow": True}
+    (results / "sweep.json").write_text(json.dumps(manifest))
+    pd.testing.assert_frame_equal(uqjobs.load_runs(results), expected)
+    assert {setting.data.settings.groups for setting in read_manifest(Folder(results)).settings} == {None}

@@ -18,6 +18,7 @@ from uqjobs.sweep.training import TrainSettings
 
 MANIFEST_VERSION = 2
 _SECTIONS = ("data", "model", "train", "method")
+_ONCE_LOADER_ARGUMENTS = ("groups", "missing_values", "allow")  # in format 1 they were not data settings
 
 
 def write_manifest(folder: Folder, sweep: Sweep) -> None:
@@ -98,7 +99,9 @@ def _data_to_json(data: DataRef) -> dict[str, Any]:
 
 def _data_from_json(data: dict[str, Any]) -> DataRef:
     """Format 1 has no `recipe`, `repeats`, `overlap`, `rows` or `left_out`. Their defaults describe it."""
-    settings = DATA_KINDS[data["settings"]["kind"]](**data["settings"])
+    arguments = () if "recipe" in data else _ONCE_LOADER_ARGUMENTS
+    written = {key: value for key, value in data["settings"].items() if key not in arguments}
+    settings = DATA_KINDS[written["kind"]](**written)
     sizes = tuple(Sizes(*each) for each in data["sizes"])
     overlap, left_out = tuple(data.get("overlap", ())), tuple(map(tuple, data.get("left_out", ())))
     reference = replace(DataRef(**data), settings=settings, sizes=sizes, overlap=overlap, left_out=left_out)
