@@ -7,6 +7,7 @@ from torch import nn
 
 from tests.training.harness import assert_same_metrics, prepare, small, train
 from uqjobs.data.stored import load_problem
+from uqjobs.errors import InputError
 from uqjobs.methods.networks.base import Network
 from uqjobs.methods.networks.settings import OwnModelSettings
 from uqjobs.store.results import load_predictions
@@ -54,6 +55,21 @@ def test_a_head_method_needs_only_build(known_noise, head, run):
     source = "class Mine(HeadMethod):\n    def build(self, network): return network(self.outputs)"
     runs, _ = run(source, head, {"single": head}, {"known_noise": known_noise})
     assert_same(runs, "single")
+
+
+def test_a_loss_that_leaves_the_heads_noise_untrained_is_refused(run):
+    source = """
+class Mine(HeadMethod):
+    late: float = 2.0
+    def build(self, network): return network(self.outputs)
+    def loss(self, model, batch):
+        squared = (self.predict(model, batch.x).mean - batch.y).square().mean()
+        return squared + (batch.progress > self.late) * super().loss(model, batch)
+"""
+    with pytest.raises(InputError, match=r"never trains the noise.*return squared.*`head: constant`"):
+        run(source)
+    for settings in ({"head": "constant"}, {"late": 0.8}):
+        assert run(source, settings)[0].loc["mine", "status"] == "ok"
 
 
 def test_hidden_only_and_passes_make_the_built_in_dropout(run):

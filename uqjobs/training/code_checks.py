@@ -19,6 +19,7 @@ from uqjobs.data.settings import tells_noise
 from uqjobs.errors import InputError
 from uqjobs.folder import Folder
 from uqjobs.methods.base import Method, has_hook
+from uqjobs.methods.heads import HeadMethod
 from uqjobs.methods.networks.base import Network, member_of
 from uqjobs.methods.networks.layers import copy_of, peculiarity_of, probe
 from uqjobs.planning.packs import step_shape
@@ -74,6 +75,38 @@ def _check(folder: Folder, run: Run) -> None:
     for key in keys:
         _check_predictions(flat, (parameters[0], buffers[0], scalars), key, x[0].view(-1, flat.features))
     _check_hooks(programs, examples)
+    if isinstance(method, HeadMethod) and run.setting.method.method in run.setting.code:
+        _check_trains_noise(programs, examples)
+
+
+def _check_trains_noise(programs: Programs, examples: screening.Examples) -> None:
+    """A loss that reads only the mean would leave a head's noise as it was initialised."""
+    flat, step = programs.flat, programs.one_step
+    if step.own_rule or has_hook(flat.method, "after_training"):  # either may set the noise
+        return
+    parameters, buffers, scalars, key, x = (tensor[0].clone() for tensor in examples[flat.predict])
+    method, _ = flat.read(scalars)
+    tensors = flat.trained.split(parameters.requires_grad_()) | flat.fixed.split(buffers)
+    x = x.view(-1, flat.features)
+    try:
+        prediction, _ = flat.call(lambda model: method.predict(model.eval(), x), tensors, KeyedNoise(key))
+        if not isinstance(prediction.mean, Tensor) or not isinstance(prediction.aleatoric, Tensor):
+            return
+        sums = prediction.mean.sum(), prediction.aleatoric.sum()
+        of_mean, of_noise = (torch.autograd.grad(each, parameters, retain_graph=True)[0] != 0 for each in sums)
+    except RuntimeError:  # `predict` has worked without gradients, and need not give any
+        return
+    if not (noise_only := of_noise & ~of_mean).any():
+        return
+    arguments = [tensor[0].clone() for tensor in examples[step]]
+    for progress in (0.0, 0.5, 1.0):  # a loss may turn to the noise only late in training
+        arguments[-3][step.reads.index("progress")] = progress
+        if flat.trained.join(step.loss_and_gradients(*arguments)[1])[noise_only].any():
+            return
+    raise InputError(
+        f"`loss` never trains the noise that the head predicts{own_code.place_of_result(method.loss)}. "
+        "Set `head: constant` to fit one noise level afterwards, or use the prediction's `aleatoric` in the loss."
+    )
 
 
 def _check_hooks(programs: Programs, examples: screening.Examples) -> None:
