@@ -26,7 +26,8 @@ def test_print_and_breakpoint_see_every_step_of_the_run_that_a_sweep_would_train
     ran = command("run", path, "--debug", "--out", tmp_path / "out", input="p batch.x.shape\nc\n")
     assert ran.returncode == 0, ran.stderr
     steps = [float(line.split()[-1]) for line in ran.stdout.splitlines() if "progress 0" in line]
-    assert steps == pytest.approx([step / 6 for step in range(6)])
+    # Each of the two evaluations asks for the loss once more, for the curve.
+    assert steps == pytest.approx([step / 6 for step in (0, 1, 2, 2, 3, 4, 5, 5)])
     assert f"> {tmp_path / 'mine.py'}(" in ran.stdout
     assert "torch.Size([32, 2])" in ran.stdout
     assert not (tmp_path / "out" / "sweep.json").exists()

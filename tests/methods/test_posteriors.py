@@ -99,7 +99,8 @@ def test_sghmc_samples_the_exact_posterior_of_a_linear_model(temperature, option
 
 @pytest.mark.usefixtures("float64")
 def test_swag_has_the_moments_of_the_iterates_before_the_kept_epoch(tmp_path):
-    options = {"hidden": (3,), "batch_size": "full", "epochs": 64, "lr": 0.3, "schedule": "constant", "evaluations": 2}
+    options = {"hidden": (3,), "batch_size": "full", "epochs": 64, "lr": 0.3, "schedule": "constant"}
+    options |= {"evaluations": 2, "early_evaluations": 0}
     method = {"start": 0.0625, "snapshots": 4}  # so each snapshot's step is twice that of the one before
     kept = set()
     for run, row, _, tensors in trained(small({"swag": method}, seeds=4, **options), tmp_path):

@@ -107,6 +107,7 @@ def test_curves_hold_the_methods_own_loss(float64, tmp_path):
     for run in group.runs:
         problem = load_problem(folder.data, run.setting.data, run.split, run.seed)
         x, y = torch.tensor(problem.train.x).double(), (problem.train.y - problem.y_shift) / problem.y_scale
+        x, y = (part[np.arange(32) * len(part) // 32] for part in (x, y))  # the curve's rows, evenly spaced
         expected = {
             epochs: np.mean(
                 [(train_plainly(folder, run, m, epochs=epochs)(x).detach().numpy()[:, 0] - y) ** 2 for m in (0, 1)]
