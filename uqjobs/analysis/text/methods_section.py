@@ -65,12 +65,15 @@ def _data(findings: Findings, comparison: Comparison) -> str:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
         held_out = _span({size.calibration for each in calibrated for size in each.data.sizes})
         text += f" For {labels}, {held_out} of the training rows were set aside for calibration."
-    if 0 < min(amounts["validation"]) < FEW_ROWS and not tells_noise(data):
-        text += f" With fewer than {FEW_ROWS} validation rows, each predictive distribution was widened to its errors "
+    settings = findings.planned.settings_on(comparison.dataset)
+    widened = [each for each in settings if each.revision > 1 and each.method.calibrate != "rescale"]
+    if widened and 0 < min(amounts["validation"]) < FEW_ROWS and not tells_noise(data):
+        labels = listing(dict.fromkeys(each.label for each in widened), limit=99)
+        text += f" With fewer than {FEW_ROWS} validation rows, each prediction of {labels} was widened to its errors "
         text += "on them or on training rows, whichever were larger, and then by the ratio of Student's t to the "
         text += "normal quantile at 97.5%."
     scaling = "Inputs and target were standardised on training rows." if data.standardize else "Nothing was scaled."
-    recipes = {each.data.recipe for each in findings.planned.settings_on(comparison.dataset)}
+    recipes = {each.data.recipe for each in settings}
     if data.standardize and max(recipes) > 1:
         scaling += " Feature values far outside the usual range of those rows were compressed first"
         scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
