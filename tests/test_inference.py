@@ -40,6 +40,27 @@ def test_a_saved_model_repeats_its_test_predictions(folder, method):
     pd.testing.assert_frame_equal(found[list(expected)], pd.DataFrame(expected), rtol=1e-4)
 
 
+def test_gaps_and_dates_train_report_and_predict_as_they_were_scored(tmp_path):
+    def damage(frame):
+        frame["day"] = pd.date_range("2024-01-13", periods=len(frame)).strftime("%d/%m/%Y")
+        frame["site"] = np.resize(["north", "south", None], len(frame))
+        frame.loc[::7, ["a", "day"]] = None
+        frame.loc[np.random.RandomState([1, 0]).permutation(len(frame))[-1], "b"] = None  # a test row of split 0
+
+    data = table(tmp_path, edit=damage) | {"splits": 2, "dates": "day"}
+    sweep = {"save_models": True, "data": data, "train": {"epochs": 2}, "methods": ["single", "linear"]}
+    runs = train(sweep, out := tmp_path / "out")
+    assert list(runs["status"]) == ["ok"] * 4
+    for run in runs.itertuples():
+        model, rows = uqjobs.load_model(out, run_id=run.run_id), uqjobs.load_split(out, split=run.split).test
+        assert model.inputs(rows).shape[1] == 10 + run.split  # only split 1 trains on the gap in `b`
+        stored = uqjobs.load_predictions(out, runs[runs["run_id"] == run.run_id]).set_index("point")["mean"]
+        np.testing.assert_allclose(model.predict(rows)["mean"], stored[rows.index], rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(model.predict(data["path"])["mean"][stored.index], stored, rtol=1e-4, atol=1e-6)
+    blank = uqjobs.predict(out, pd.DataFrame(dict.fromkeys(["a", "b", "site", "day"], (None, None))))
+    assert blank["a"].isna().all() and np.isfinite(blank["mean"]).tolist() == [True, True]
+
+
 def test_validation_chooses_the_model(folder, caplog):
     caplog.set_level("INFO", "uqjobs")
     runs = uqjobs.load_runs(folder).query("split == 0")
@@ -94,7 +115,6 @@ def test_reading_settings_are_options_and_keywords(folder, tmp_path):
         ({"a": [1.0], "site": ["north"]}, {}, "'b'"),
         ({"a": [1.0], "b": [1.0], "site": ["north"], "mean": [0]}, {}, "already has a column 'mean'"),
         ({}, {"method": "dropot"}, "Did you mean 'dropout'"),
-        ({"a": [1.0, None], "b": [1.0, None], "site": ["north", None]}, {}, "Row 2 has no values"),
         ({}, {"encodng": "cp1252"}, "Did you mean 'encoding'"),
         ({}, {"out": "out.docx"}, r"\.csv or \.parquet"),
     ],

@@ -101,7 +101,7 @@ class Model:
 
 @dataclass(frozen=True)
 class SplitRows:
-    """Each part's features and target in original units, indexed by `point` as in `load_predictions`."""
+    """Each part's features and target in original units, gaps unfilled, indexed by `point` as in `load_predictions`."""
 
     train: pd.DataFrame
     validation: pd.DataFrame

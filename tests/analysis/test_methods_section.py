@@ -26,7 +26,7 @@ def text_of(folder):
 
 def as_format_1(folder):
     manifest = json.loads((folder / "sweep.json").read_text())
-    for key in ("recipe", "repeats", "overlap", "rows", "left_out"):
+    for key in ("recipe", "repeats", "overlap", "rows", "left_out", "filled", "cycles"):
         del manifest["data"][0][key]
     (folder / "sweep.json").write_text(json.dumps(manifest | {"format_version": 1}))
     return folder
@@ -66,6 +66,17 @@ def test_every_row_is_used_or_accounted_for(results, table, tmp_path):
         "header (1), in `skip_rows` (1), missing value (2) and code in `missing_values` (1)."
     ) in text_of(untidy)
     assert list(analyse(untidy).runs["run_id"]) == list(analyse(clean).runs["run_id"])
+
+
+def test_what_was_filled_dropped_and_made_of_dates_is_said(results, table, tmp_path):
+    rows = pd.read_csv(table["path"]).assign(day=pd.date_range("2024-01-01", periods=100), notes=None)
+    rows.loc[:2, table["target"]] = rows.loc[2:8, "flow"] = np.nan
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    text = text_of(results(data=table | {"path": str(tmp_path / "t.csv"), "dates": "day"}, methods=["single"]))
+    assert "Of the table's 100 rows, 97 were kept. Left out: no target (3)." in text
+    assert "missing in 1 feature, 6 in all: flow (6). A missing number was filled with the median" in text
+    assert "No row had a value of notes" in text and "in day entered as a linear trend" in text
+    assert "sine and cosine over the week." in text
 
 
 def test_rows_that_no_index_file_names_are_counted(doubled, tmp_path):

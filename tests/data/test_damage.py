@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.training.harness import SOAK
@@ -15,7 +16,7 @@ KINDS = [["1Fam", "2fmCon", "Duplex"], ["1st", "2nd", "3rd"], ["Poor", "Average"
 
 @dataclass
 class File:
-    """Columns `a` and `b` hold fractions, `n` whole numbers and `kind` categories. `note` is ignored."""
+    """Columns `a` and `b` hold fractions, `n` whole numbers and `kind` categories, `day` dates. `note` is ignored."""
 
     random: np.random.Generator
     names: list
@@ -28,6 +29,8 @@ class File:
     extra: list = field(default_factory=list)  # (position, row or line) of what is put among the rows
     parts: int = 1
     row_names: bool = False
+    gap: str = ""
+    date_format: str = "%Y-%m-%d"
 
     def somewhere(self):
         return int(self.random.integers(1, len(self.rows)))
@@ -36,9 +39,10 @@ class File:
         return [name for name in self.names if name in ("a", "b", "n", "y")]
 
     def line(self, row, number=None):
-        if isinstance(row, str):
-            return row
-        cells = [row.get(name, "") for name in self.names]
+        if isinstance(row, str) or callable(row):
+            return row() if callable(row) else row
+        cells = [self.gap if (cell := row.get(name, "")) is None else cell for name in self.names]
+        cells = [cell.strftime(self.date_format) if isinstance(cell, pd.Timestamp) else cell for cell in cells]
         cells = [f"{cell}".replace(".", self.decimal) if isinstance(cell, float) else str(cell) for cell in cells]
         cells = [f'"{cell}"' if self.delimiter in cell and cell[0] != '"' else cell for cell in cells]
         return self.delimiter.join([f'"{number}"'] * (self.row_names and number is not None) + cells)
@@ -68,7 +72,18 @@ def clean_file(random):
     columns["y"] = random.normal(50, 5, count).round(2) if random.random() < 0.7 else random.integers(20, 90, count)
     names = random.permutation([*kept, "note", "y"]).tolist()
     rows = [{name: columns[name][at].item() for name in names} for at in range(count)]
+    if random.random() < 0.3:
+        names.insert(random.integers(len(names) + 1), "day")
+        for row, day in zip(rows, pd.date_range("2023-12-20", periods=count), strict=True):
+            row["day"] = day
+    for name in [name for name in names if name not in ("y", "note")] * (random.random() < 0.4):
+        for at in random.choice(count, count // 8):
+            rows[at][name] = None
     return File(random, names, rows, delimiter=",")
+
+
+def filled(rows, name):
+    return [row for row in rows if row.get(name) is not None]
 
 
 # Each damage returns what a refusal must say, or None if the file must be read.
@@ -111,6 +126,26 @@ def written_by_r(file):
     file.row_names = True
 
 
+def spelt_gaps(file):
+    file.gap = file.random.choice(["NA", "n/a", "NaN", "?", "-", "null", "#N/A"]).item()
+
+
+def other_dates(file):
+    file.date_format = file.random.choice(["%Y%m%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%Y-%m-%d 00:00"]).item()
+
+
+def rows_without_a_target(file):
+    file.extra += [(at, file.rows[at] | {"y": None}) for at in (file.somewhere(), file.somewhere())]
+
+
+def short_row(file):
+    """Its cells may have slipped, so it must never be filled and trained on."""
+    row = file.rows[at := file.somewhere()]
+    if file.names[-1] != "note":
+        file.extra.append((at, lambda: file.line(row | {file.names[-1]: ""}, "short")[:-1]))
+    return "values for . columns"
+
+
 def joined_in_another_order(file):
     file.extra.append((file.somewhere(), dict(zip(file.names, file.names[1:] + file.names[:1], strict=True))))
     return "second header|looks like data"
@@ -126,14 +161,14 @@ def late_thousands(file):
     mark = "," if file.decimal == "." and (file.delimiter == "," or file.random.random() < 0.5) else "."
     if mark == "." and file.delimiter != ",":
         file.decimal = ","
-    for row in file.rows if "n" in file.names else ():
+    for row in filled(file.rows, "n"):
         row["n"] = f"{row['n']:,}".replace(",", mark)
     return "could be .* `thousands"
 
 
 def units_in_cells(file):
     name, unit = file.random.choice(file.numbers()), file.random.choice([" m2", "kg", " kilowatt hours", "%", " m/s"])
-    for row in file.rows:
+    for row in filled(file.rows, name):
         row[name] = f"{row[name]}{unit}"
     return f"without '{unit.strip()}'"
 
@@ -144,7 +179,8 @@ def summary_rows(file):
     kinds = [["Total"], ["Total", "Average"], ["Average"], [""]][file.random.integers(4)]
     for label in kinds:
         summarise = np.mean if label == "Average" else np.sum
-        row = {name: round(float(summarise([row[name] for row in file.rows[:end]])), 2) for name in file.numbers()}
+        values = {name: [row[name] for row in filled(file.rows[:end], name)] for name in file.numbers()}
+        row = {name: round(float(summarise(each)), 2) for name, each in values.items()}
         row |= {"note": label, "kind": file.rows[0].get("kind")}
         if place == "last":
             file.below.insert(0, row)
@@ -160,12 +196,14 @@ def far_target(file):
 
 
 HARMLESS = [other_delimiter, title, comments, comment_among_rows, empty_rows, closing_note, units, joined, written_by_r]
-HARMFUL = [joined_in_another_order, stray_quotes, late_thousands, units_in_cells, summary_rows, far_target]
+HARMLESS += [spelt_gaps, other_dates, rows_without_a_target]
+HARMFUL = [joined_in_another_order, stray_quotes, late_thousands, units_in_cells, summary_rows, far_target, short_row]
 
 
 def run_ids(file, path):
     path.write_text(file.text())
     data = {"kind": "table", "path": str(path), "target": "y", "ignore": "note", "splits": 1}
+    data["dates"] = [name for name in file.names if name == "day"]
     return [run.run_id for run in load_sweep({"data": data, "methods": "single"}).sweep.runs()]
 
 

@@ -85,6 +85,39 @@ def test_test_inputs_and_targets_change_no_other_part(load, copies, edit):
     np.testing.assert_equal(asdict(replace(after, test=before.test)), asdict(before))
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("column", ["a", "b", "site", "day", ["a", "b", "site", "day"]], ids=str)
+@pytest.mark.parametrize("is_emptied", [True, False], ids=["emptied", "filled"])
+def test_the_gaps_and_dates_of_test_rows_change_no_other_part(load, copies, column, is_emptied):
+    table = measurements(100).assign(site=np.resize(["x", "y"], 100), day=pd.date_range("2024-01-01", periods=100))
+    table.loc[::6, "b"] = np.nan
+    table = copied(table, copies)
+    before = load(table, dates="day", calibration=0.15, splits=1)
+    test = before.problem().test
+    others = pd.Series({"a": 1e6, "b": 1e6, "site": "a", "day": pd.Timestamp("2031-05-05 13:00")})
+    table.loc[test.rows, column] = None if is_emptied else np.array(others[column]).tolist()
+    after = load(table, dates="day", calibration=0.15, splits=1)
+    assert after.sizes == before.sizes and after.table != before.table
+    np.testing.assert_equal(asdict(replace(after.problem(), test=test)), asdict(before.problem()))
+
+
+def test_copies_with_gaps_stay_together_but_a_shared_gap_makes_no_copy(load):
+    table = measurements(200).assign(b=np.arange(200) % 3)
+    table.loc[:39, "a"] = np.nan
+    assert load(table).repeats == 0
+    assert_apart(load(twice := copied(table, np.arange(200) % 2 + 1), calibration=0.15), twice["power"])
+    again = copied(table.assign(b=measurements(200, seed=1)["b"]), np.arange(200) % 2 + 1)
+    assert_apart(load(again.assign(power=measurements(300)["power"]), calibration=0.15), again["b"])
+
+
+@pytest.mark.parametrize(
+    "entry", [{"groups": "patient"}, {"shift": "group", "by": "patient"}, {"shift": "time", "by": "patient"}], ids=str
+)
+def test_a_row_of_unknown_group_or_time_is_dropped_and_counted(load, visits, entry):
+    data = load(visits.assign(patient=visits["patient"].mask(visits.index < 4)), **entry)
+    assert data.digest == load(visits[4:], **entry).digest and data.left_out == (("no value of patient", 4),)
+
+
 def test_given_splits_stay_as_they_are_and_their_overlap_is_counted(load):
     table = pd.concat([measurements(50)] * 2, ignore_index=True)
     np.savetxt("test.txt", [0, 1, 2, 52])

@@ -79,7 +79,8 @@ def test_time_holds_out_the_latest_rows_however_dates_are_written(load, plant):
     assert load("t.parquet", shift="time", by="day", date_format="%d/%m/%Y").digest == iso.digest
     written = plant.assign(day=days.strftime("%d/%m/%Y"))
     with pytest.raises(InputError, match="`date_format"):
-        load(written, shift="time", by="day")
+        load(written[days.day <= 12], shift="time", by="day")
+    assert load(written, shift="time", by="day").digest == iso.digest
     assert load(written, shift="time", by="day", date_format="%d/%m/%Y").digest == iso.digest
 
 

@@ -22,9 +22,6 @@ def with_cell(frame, column, value, row=3):
         ("count", "<5", r"Row 5 of column 'count' \('<5'\) is not a plain number"),
         ("temp", "(2.5)", "with a leading minus"),
         ("power", "high", "the target must be a number"),
-        ("temp", None, "Row 5 of column 'temp' has no value.*`missing: drop`"),
-        ("power", "NaN", "has no value"),
-        ("site", "N/A", "has no value"),
         ("site", "North", "both 'North' and 'north'"),
         ("temp", np.inf, "is infinite"),
         ("power", -1e200, "is infinite or beyond"),
@@ -54,7 +51,6 @@ def test_one_bad_cell_is_named(load, plant, column, value, message):
         ("height", [f"{row % 2 + 5} ft {row % 11} in" for row in ROWS], "not a plain number"),
         ("lead", [f"0.{row}" if row % 4 == 0 else "ND" for row in ROWS], "not a plain number"),
         ("day", 20240101 + ROWS % 3 * 100, "looks like a date"),
-        ("notes", [None] * 60, "has no value"),
     ],
 )
 def test_a_doubtful_column_is_neither_encoded_nor_dropped_unasked(load, plant, name, values, message):
@@ -136,7 +132,8 @@ def test_a_far_target_is_refused_unless_declared_or_allowed(load, plant, code, c
     with pytest.raises(InputError, match=r"Row 2 of column 'power' .* is far from .*`missing_values"):
         load(coded)
     with pytest.raises(InputError, match=r"Row 2 of column 'power' .* has no value"):
-        load(coded, missing_values=code)
+        load(coded, missing_values=code, missing="error")
+    assert load(coded, missing_values=code).digest == load(plant[count:]).digest
     assert load(coded, missing_values=code, missing="drop").digest == load(plant[count:]).digest
     assert sum(load(coded, allow="far_targets").sizes[0][1:]) == 60
 
@@ -281,8 +278,8 @@ def test_a_new_table_inherits_only_the_settings_that_fit(load, plant):
         Path("new.csv").write_bytes(("\n" * ("encoding" in options) + text).encode(options.get("encoding", "utf-8")))
         features = read_new_rows("new.csv", data.settings, encoding).features
         assert features["site"].tolist() == longer.site.tolist()
-    with pytest.raises(InputError, match=r"Row 4 of column 'temp' \('-999'\) has no value"):
-        read_new_rows(with_cell(plant, "temp", -999), data.settings, encoding)
+    features = read_new_rows(with_cell(plant, "temp", -999), data.settings, encoding).features
+    assert np.flatnonzero(features["temp"].isna()).tolist() == [3]
 
 
 def test_plot_points_exist_for_one_number_feature(load, plant):

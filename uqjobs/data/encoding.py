@@ -2,16 +2,19 @@
 
 An encoding is JSON: `target` names the target, and `inputs` has an entry for each feature, either
 `{column, power, shift, scale}` for a number or `{column, categories}` for one-hot text. A number may also have
-`linear`, the range outside which it is compressed before it is shifted and scaled.
+`linear`, the range outside which it is compressed before it is shifted and scaled. A date is a number with `cycles`,
+each of which adds two inputs. A table's features have `fill`, which stands in for a missing value, and `flagged`,
+which adds a last input that is 1 where the value is missing. A feature that no training row has gets no entry.
 """
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uqjobs.data.dates import on_circle, shown, supported_cycles
 from uqjobs.data.problem import Part, Problem
 from uqjobs.data.splits import Split
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 type Input = dict[str, Any]
+type Scaling = Literal["none", "plain", "robust"]
 
 log = logging.getLogger("uqjobs")
 
@@ -48,6 +52,34 @@ def robust_input(column: str, training_values: NDArray[np.float64]) -> Input:
     usual = training_values[~is_wild] if is_wild.any() else training_values
     spec = number_input(column, usual, standardize=True) | {"linear": [low, high]}
     return spec | {"scale": (high - low) / 2} if is_constant(usual) else spec
+
+
+def feature_input(
+    column: str,
+    known: NDArray[np.float64],
+    categories: list[str] | None,
+    is_date: bool,
+    flagged: bool,
+    scaling: Scaling,
+) -> Input:
+    """`known` are the values that the training rows have, and `flagged` says whether some have none."""
+    if categories is not None:
+        counts = np.bincount(known.astype(int))
+        seen = np.flatnonzero(counts)
+        # With a flag, a gap is one more category. Without, it is taken for the commonest.
+        fill = -1 if flagged else int(counts[seen].argmax())
+        return {"column": column, "categories": [categories[at] for at in seen], "fill": fill, "flagged": flagged}
+    if is_date:  # seconds since 1970 are of no use to a network unscaled
+        spec = robust_input(column, known) | {"cycles": supported_cycles(known)}
+    else:
+        spec = robust_input(column, known) if scaling == "robust" else number_input(column, known, scaling == "plain")
+    middle = (len(known) - 1) // 2  # the lower median is a value that occurs, also in a column of levels
+    return spec | {"fill": float(np.partition(known, middle)[middle]), "flagged": flagged}
+
+
+def input_width(spec: Input) -> int:
+    width = len(spec["categories"]) if "categories" in spec else 1 + 2 * len(spec.get("cycles", ()))
+    return width + spec.get("flagged", False)
 
 
 def pulled_in(values: NDArray[np.float64], rows: NDArray[np.int64], known: NDArray[np.float64], spec: Input) -> NDArray:
@@ -105,18 +137,25 @@ def _compressed(values: NDArray[np.float64], low: float, high: float) -> NDArray
 
 def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np.float32]:
     """(rows, features). A text column comes as positions in its categories; -1, an unseen one, gives all zeros."""
-    widths = [len(spec["categories"]) if "categories" in spec else 1 for spec in inputs]
+    widths = list(map(input_width, inputs))
     x = np.empty((len(columns[0]), sum(widths)), np.float32)
     start = 0
     for values, spec, width in zip(columns, inputs, widths, strict=True):
+        if (gaps := np.isnan(values)).any():
+            values = np.where(gaps, spec["fill"], values)
         if "categories" in spec:
-            x[:, start : start + width] = values[:, None] == np.arange(width)
+            count = len(spec["categories"])
+            x[:, start : start + count] = values[:, None] == np.arange(count)
         else:
             numbers = np.asarray(values, np.float64) ** spec["power"]
             if "linear" in spec:
                 numbers = _compressed(numbers, *spec["linear"])
             x[:, start] = ((numbers - spec["shift"]) / spec["scale"]).clip(-LARGEST_INPUT, LARGEST_INPUT)
+            for at, cycle in enumerate(spec.get("cycles", ())):
+                x[:, start + 1 + 2 * at : start + 3 + 2 * at] = on_circle(values, cycle)
         start += width
+        if spec.get("flagged"):
+            x[:, start - 1] = gaps
     return x
 
 
@@ -135,19 +174,26 @@ def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float3
     columns = []
     for spec in encoding["inputs"]:
         cells = frame[spec["column"]]
+        gaps = cells.isna()
+        if gaps.any() and not spec["flagged"]:
+            log.warning(
+                "Column %r has no value in %d rows, though every training row had one. They are given its usual "
+                "value, so their predictions may be further off than their intervals say.",
+                *(spec["column"], gaps.sum()),
+            )
         if "categories" in spec:
             positions = cells.map({category: position for position, category in enumerate(spec["categories"])})
-            if (unseen := cells[positions.isna()]).size:
+            if (unseen := cells[positions.isna() & ~gaps]).size:
                 log.warning(
                     "Column %r has values that no training row had, such as %r, in %d rows. They match no category.",
                     *(spec["column"], unseen.iloc[0], unseen.size),
                 )
-            cells = positions.fillna(-1)
-        elif "linear" in spec and (far := cells[~cells.between(*spec["linear"])]).size:
+            cells = positions.astype(float).fillna(-1).mask(gaps)
+        elif "linear" in spec and (far := cells[~cells.between(*spec["linear"]) & ~gaps]).size:
             log.warning(
-                "Column %r has values far outside those of the training rows, such as %g, in %d rows. Their "
+                "Column %r has values far outside those of the training rows, such as %s, in %d rows. Their "
                 "predictions may be further off than their intervals say.",
-                *(spec["column"], far.iloc[0], far.size),
+                *(spec["column"], shown(far.iloc[0], "cycles" in spec), far.size),
             )
         columns.append(cells.to_numpy(np.float64))
     return to_inputs(columns, encoding["inputs"])

@@ -1,7 +1,7 @@
 """A data set: as parsed, as a results folder names it, and as one split for a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from hashlib import sha256
@@ -37,12 +37,28 @@ class Role(IntEnum):
 class Parsed:
     """Values only, so that a data set is the same whatever file it came from."""
 
-    x: NDArray[np.float64]  # (features, rows); a text feature holds positions in its categories
+    x: NDArray[np.float64]  # (features, rows); a text feature holds positions in its categories, and a gap is NaN
     y: NDArray[np.float64]  # (rows,)
     categories: list[list[str] | None]  # for each feature; None for a number
-    ranks: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `by`
+    ranks: NDArray[np.int64] | None = (
+        None  # (rows,): the rank of each row's value in the column `by`; -1 if it has none
+    )
     roles: NDArray[np.int8] | None = None  # (splits, rows): from index files
     groups: NDArray[np.int64] | None = None  # (rows,): the rank of each row's value in the column `groups`
+    dates: NDArray[np.int64] | None = None  # the positions of the features that are dates, in seconds since 1970
+
+    @cached_property
+    def gaps(self) -> list[int]:
+        """For each feature, how many rows have no value."""
+        return [int(np.count_nonzero(np.isnan(values))) for values in self.x]
+
+    def is_date(self, feature: int) -> bool:
+        return self.dates is not None and feature in self.dates
+
+    def known(self, feature: int, rows: NDArray[np.int64] | slice = slice(None)) -> NDArray[np.float64]:
+        """A feature's values in `rows`, less the gaps."""
+        values = self.x[feature][rows]
+        return values[~np.isnan(values)] if self.gaps[feature] else values
 
     @cached_property
     def digest(self) -> str:
@@ -50,7 +66,7 @@ class Parsed:
         return digest_of([arrays, self.categories])
 
     def arrays(self) -> dict[str, NDArray]:
-        arrays = {"x": self.x, "y": self.y, "ranks": self.ranks, "roles": self.roles, "groups": self.groups}
+        arrays = {name: getattr(self, name) for name in ("x", "y", "ranks", "roles", "groups", "dates")}
         return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -62,6 +78,7 @@ class SourceTable(NamedTuple):
     kept: NDArray[np.bool_]  # which of its data rows are in `parsed`
     left_out: Mapping[str, int] = {}  # see DataRef
     codes: Mapping[str, float] = {}  # in features, the likely codes for a missing value that a notice has named
+    date_format: str | None = None  # that which its dates showed, where the user gave none
 
 
 class Sizes(NamedTuple):
@@ -88,6 +105,8 @@ class DataRef:
     overlap: tuple[int, ...] = ()  # for each split, the test rows that repeat a row of another part or share its group
     rows: int = 0  # of the stored table; 0 if the data is drawn, or the folder too old to say
     left_out: tuple[tuple[str, int], ...] = ()  # why rows of the user's table are not in it, and how many
+    filled: dict[str, int] = field(default_factory=dict, hash=False)  # the features that have gaps, and how many
+    cycles: dict[str, list[str]] = field(default_factory=dict, hash=False)  # of each date feature, in any split
 
 
 @dataclass(frozen=True)

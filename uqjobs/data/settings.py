@@ -13,6 +13,7 @@ from uqjobs.settings import Settings
 
 MAX_SPLITS = 100
 MAX_ROWS = 10_000_000
+ISO = "ISO8601"
 
 
 def _listed(value: Any) -> Any:
@@ -118,10 +119,11 @@ class UciSettings(RowSettings):
 class FrameSettings(RowSettings):
     """Rows that come from the user, and so may be untidy."""
 
-    missing: Literal["error", "drop"] = "error"
+    missing: Literal["fill", "error", "drop"] = "fill"
     missing_values: MissingValues = ()  # codes such as -999
     allow: Annotated[tuple[Oddity, ...], BeforeValidator(_listed)] = ()  # what would be refused, but is meant
-    date_format: str = "ISO8601"
+    dates: Names = ()  # the columns to use as date features
+    date_format: str = ISO
 
 
 class Dialect(Settings):
@@ -151,6 +153,7 @@ class Reading(Dialect):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     missing_values: MissingValues = ()
+    date_format: str | None = None
 
 
 class TableSettings(FrameSettings, Dialect):
@@ -182,12 +185,17 @@ def tells_noise(data: Settings) -> bool:
     return isinstance(data, CubicSettings) and data.known_noise
 
 
+def fills_gaps(data: Settings) -> bool:
+    return isinstance(data, FrameSettings) and data.missing == "fill"
+
+
 class Chosen(NamedTuple):
     target: str
     features: tuple[str, ...]
     categorical: tuple[str, ...]
     by: str | None
     groups: str | None
+    dates: tuple[str, ...]
 
 
 def tidy(text: str) -> str:
@@ -222,22 +230,27 @@ def choose_columns(settings: RowSettings, columns: Sequence[str]) -> Chosen:
     if target in (by, groups):
         key = "by" if by == target else "groups"
         raise InputError(f"`{key}` names the target, but test targets must not decide which rows are trained on.")
+    ignored, categorical = find("ignore", settings.ignore), find("categorical", settings.categorical)
+    dates = tuple(dict.fromkeys(find("dates", settings.dates))) if isinstance(settings, FrameSettings) else ()
+    for key, names in (("target", (target,)), ("ignore", ignored), ("categorical", categorical)):
+        if both := set(dates) & set(names):
+            raise InputError(f"The column {min(both)!r} is in both `dates` and `{key}`.")
     # A held-out group or time is a value that the network has never seen, so it is no feature unless asked for.
-    left_out = {target, *find("ignore", settings.ignore), groups, by if settings.shift in ("group", "time") else None}
+    left_out = {target, *ignored, groups, by if settings.shift in ("group", "time") else None}
     if settings.features is None:
-        features = tuple(column for column in columns if column not in left_out)
+        features = tuple(column for column in columns if column not in left_out or column in dates)
     else:
         features = find("features", settings.features)
+        features += tuple(name for name in dates if name not in features)
         if target in features:
             raise InputError(f"The target {target!r} is also among the `features`.")
-        if both := set(features) & set(find("ignore", settings.ignore)):
+        if both := set(features) & set(ignored):
             raise InputError(f"The column {min(both)!r} is in both `features` and `ignore`.")
     if not features:
         raise InputError(f"No column is left as a feature beside the target {target!r}.")
     if len(set(features)) < len(features):
         repeated = next(name for name in features if features.count(name) > 1)
         raise InputError(f"The feature {repeated!r} occurs twice. Rename or remove one.")
-    categorical = find("categorical", settings.categorical)
     if target in categorical:
         raise InputError(f"The target {target!r} cannot be `categorical`: these methods do regression.")
-    return Chosen(target, features, categorical, by, groups)
+    return Chosen(target, features, categorical, by, groups, dates)

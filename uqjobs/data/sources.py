@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_sizes
-from uqjobs.data.encoding import is_constant, linear_range
+from uqjobs.data.dates import PERIODS, shown
+from uqjobs.data.encoding import Input, feature_input, input_width, is_constant, linear_range
 from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes, SourceTable
 from uqjobs.data.settings import (
     MAX_SPLITS,
@@ -76,12 +77,18 @@ class Sources:
         splits = _split_count(parsed, settings)
         recipe = 1 if is_published(settings) else RECIPE
         sizes, overlap = [], []
+        cycles: dict[str, set[str]] = {}
         for split in range(splits):
             rows = split_rows(parsed, settings, split, recipe)
-            sizes.append(_checked_sizes(parsed, rows, split))
+            inputs = _unscaled_inputs(table, rows, split)
+            sizes.append(_checked_sizes(parsed, rows, sum(map(input_width, inputs)), split))
+            for spec in inputs:
+                if "cycles" in spec:
+                    cycles.setdefault(spec["column"], set()).update(spec["cycles"])
             overlap.append(count_overlap(parsed, rows))
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
-        resolved = settings.model_copy(update=chosen._asdict() | {"categorical": categorical, "splits": splits})
+        read = chosen._asdict() | {"categorical": categorical, "splits": splits, "date_format": table.date_format}
+        resolved = settings.model_copy(update={key: value for key, value in read.items() if value})
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
         shuffle = "standard" if settings.kind == "uci" else "own"
         later = [recipe] if recipe > 1 else []
@@ -96,6 +103,8 @@ class Sources:
             overlap=tuple(overlap),
             rows=len(parsed.y),
             left_out=tuple(table.left_out.items()),
+            filled={name: count for name, count in zip(chosen.features, parsed.gaps, strict=True) if count},
+            cycles={name: [cycle for cycle in PERIODS if cycle in found] for name, found in cycles.items()},
         )
 
 
@@ -148,16 +157,26 @@ def _split_count(parsed: Parsed, settings: RowSettings) -> int:
     return BENCHMARKS[settings.dataset].splits if isinstance(settings, UciSettings) else DEFAULT_SPLITS
 
 
-def _checked_sizes(parsed: Parsed, rows: Split, split: int) -> Sizes:
+def _unscaled_inputs(table: SourceTable, rows: Split, split: int) -> list[Input]:
+    """As many as a worker will make of this split. A number without gaps is always one, so its values are not read."""
+    parsed, inputs = table.parsed, []
+    for at, (name, categories) in enumerate(zip(table.chosen.features, parsed.categories, strict=True)):
+        if categories is None and not parsed.gaps[at] and not parsed.is_date(at):
+            inputs.append({"column": name})
+        elif (known := parsed.known(at, rows.train)).size:
+            flagged = len(known) < len(rows.train)
+            inputs.append(feature_input(name, known, categories, parsed.is_date(at), flagged, "none"))
+    if not inputs:
+        raise InputError(f"No feature has a value in the training rows of split {split}.")
+    return inputs
+
+
+def _checked_sizes(parsed: Parsed, rows: Split, features: int, split: int) -> Sizes:
     train, validation, calibration, test, _ = rows
     if not len(test):
         raise InputError(f"Split {split} has no test rows.")
     if is_constant(parsed.y[train]):
         raise InputError(f"The target is constant ({parsed.y[train[0]]:g}) in the training rows of split {split}.")
-    features = sum(
-        len(np.unique(values[train])) if categories else 1
-        for values, categories in zip(parsed.x, parsed.categories, strict=True)
-    )
     if features * len(parsed.y) > MAX_INPUT_CELLS:
         raise InputError(
             f"One-hot encoding gives {features:,} inputs for {len(parsed.y):,} rows, past the limit of "
@@ -168,11 +187,12 @@ def _checked_sizes(parsed: Parsed, rows: Split, split: int) -> Sizes:
 
 def _name_wild_values(table: SourceTable, dataset: str) -> None:
     found = []
-    for name, values, categories in zip(table.chosen.features, table.parsed.x, table.parsed.categories, strict=True):
-        if categories is None:
+    for at, (name, categories) in enumerate(zip(table.chosen.features, table.parsed.categories, strict=True)):
+        if categories is None and (values := table.parsed.known(at)).size:
             low, high = linear_range(values)
             if (wild := values[((values < low) | (values > high)) & (values != table.codes.get(name, np.nan))]).size:
-                found.append(f"{name!r} ({wild.size:,} of {len(values):,} rows, such as {wild[0]:g})")
+                example = shown(wild[0], table.parsed.is_date(at))
+                found.append(f"{name!r} ({wild.size:,} of {len(table.parsed.y):,} rows, such as {example})")
     if found:
         more = f" and {len(found) - 3} more columns" if len(found) > 3 else ""
         log.warning(
@@ -182,9 +202,9 @@ def _name_wild_values(table: SourceTable, dataset: str) -> None:
 
 
 def _check_fits_float32(parsed: Parsed, chosen: Chosen) -> None:
-    columns: list[tuple[str, NDArray]] = [*zip(chosen.features, parsed.x, strict=True), (chosen.target, parsed.y)]
-    for name, values in columns:
-        if 0 < np.ptp(values) < 1e-4 * np.abs(values).max():
+    features = [(name, parsed.known(at)) for at, name in enumerate(chosen.features) if not parsed.is_date(at)]
+    for name, values in (*features, (chosen.target, parsed.y)):
+        if values.size and 0 < np.ptp(values) < 1e-4 * np.abs(values).max():
             raise InputError(
                 f"Column {name!r} varies by {np.ptp(values):g} around {values.mean():g}, which the network's 32-bit "
                 "numbers cannot resolve. Remove `standardize: false`, or subtract the offset."

@@ -250,7 +250,7 @@ def _shifted(parsed: Parsed, settings: RowSettings, split: int) -> NDArray[np.bo
     if settings.shift == "group":
         shifted = _in_held_out_groups(parsed.ranks, share, split)
     else:
-        shifted = _in_region(parsed.ranks, settings.shift, share)
+        shifted = _in_region(np.where(parsed.ranks < 0, np.nan, parsed.ranks), settings.shift, share)
     if not _divides(shifted):
         raise InputError(
             f"`shift: {settings.shift}` would hold out {shifted.sum()} of {len(shifted)} rows, as the column "
@@ -260,9 +260,11 @@ def _shifted(parsed: Parsed, settings: RowSettings, split: int) -> NDArray[np.bo
 
 
 def _in_region(values: NDArray, shift: str, share: float) -> NDArray[np.bool_]:
+    """A row without a value is in no region."""
+    is_known, position = ~np.isnan(values), np.full(len(values), np.nan)
     # Equal values share a position, so that no value is on both sides of the boundary.
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    position = ((np.cumsum(counts) - counts / 2) / len(values))[inverse]
+    _, inverse, counts = np.unique(values[is_known], return_inverse=True, return_counts=True)
+    position[is_known] = ((np.cumsum(counts) - counts / 2) / len(inverse))[inverse]
     if shift == "time":
         return position > 1 - share
     from_middle = 2 * np.abs(position - 0.5)
@@ -307,21 +309,35 @@ def _repeated_rows(parsed: Parsed) -> Labels | None:
 
     Where most rows have features of their own, equal features mean the same subject, and targets play no part.
     Elsewhere the features are levels that new rows will have too, and holding a level out would test extrapolation.
-    There a repeat needs an equal target as well, and must be unlikely by chance.
+    There a repeat needs an equal target as well, and must be unlikely by chance. So it is too for a row whose gaps
+    leave it only such features.
     """
     if not (equal := _equal_rows(parsed)):
         return None
     same_features, same_row = equal
     rows = np.arange(len(parsed.y))
-    if (same_features == rows).mean() > 0.5:
-        labels, by_chance = same_features, np.zeros(len(rows))
-    else:
-        labels, copies = same_row, _sizes(same_row)
+    is_subject = _has_telling_features(parsed) & ((same_features == rows).mean() > 0.5)
+    labels, by_chance = np.where(is_subject, same_features, same_row), np.zeros(len(rows))
+    if not is_subject.all():
+        copies = _sizes(same_row)
         share_with_target = (_sizes(_first_equal(parsed.y)) - copies) / np.maximum(len(rows) - copies, 1)
-        by_chance = (_sizes(same_features) - copies) * share_with_target
+        by_chance = np.where(is_subject, 0, (_sizes(same_features) - copies) * share_with_target)
     is_common = _sizes(labels) > max(COMMON_SHARE * len(rows), COMMON_ROWS)
     labels = np.where(is_common | (by_chance > MOST_BY_CHANCE), rows, labels)
     return None if (labels == rows).all() else labels
+
+
+def _has_telling_features(parsed: Parsed) -> NDArray[np.bool_]:
+    """Whether the features that each row has could take enough values to tell half of the table's rows apart."""
+    rows = len(parsed.y)
+    if not any(parsed.gaps):
+        return np.ones(rows, bool)
+    log_combinations, is_complete = np.zeros(rows), np.ones(rows, bool)
+    for feature, values in enumerate(parsed.x):
+        is_known = ~np.isnan(values)
+        log_combinations += is_known * np.log(max(len(np.unique(parsed.known(feature))), 1))
+        is_complete &= is_known
+    return is_complete | (log_combinations > np.log(rows / 2))
 
 
 def _sizes(labels: Labels) -> NDArray[np.int64]:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_columns, cubic_plot_points, cubic_problem, draw_cubic
-from uqjobs.data.encoding import encoded_problem, number_input, pulled_in, robust_input
+from uqjobs.data.dates import as_datetimes, as_years
+from uqjobs.data.encoding import Scaling, encoded_problem, feature_input, pulled_in
 from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
 from uqjobs.data.splits import split_rows
@@ -33,40 +34,40 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
     assert isinstance(settings, RowSettings) and settings.features and settings.target
     parsed = _read_once(data_dir, data.table)
     rows = split_rows(parsed, settings, split, data.recipe)
-    is_robust = settings.standardize and data.recipe > 1
+    scaling: Scaling = "none" if not settings.standardize else "robust" if data.recipe > 1 else "plain"
     inputs, columns = [], []
-    for name, values, categories in zip(settings.features, parsed.x, parsed.categories, strict=True):
-        if categories is None and is_robust:
-            inputs.append(robust_input(name, known := values[rows.train]))
+    for at, (name, values, categories) in enumerate(zip(settings.features, parsed.x, parsed.categories, strict=True)):
+        if not (known := parsed.known(at, rows.train)).size:
+            continue
+        spec = feature_input(name, known, categories, parsed.is_date(at), len(known) < len(rows.train), scaling)
+        if categories is not None:
+            seen = {category: position for position, category in enumerate(spec["categories"])}
+            values = _looked_up(values, np.array([seen.get(category, -1) for category in categories]))
+        elif "linear" in spec:
             # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
-            columns.append(pulled_in(values, np.concatenate([rows.validation, rows.calibration]), known, inputs[-1]))
-        elif categories is None:
-            inputs.append(number_input(name, values[rows.train], settings.standardize))
-            columns.append(values)
-        else:
-            seen = np.unique(values[rows.train]).astype(int)
-            positions = np.full(len(categories), -1)
-            positions[seen] = np.arange(len(seen))
-            inputs.append({"column": name, "categories": [categories[position] for position in seen]})
-            columns.append(positions[values.astype(int)])
+            values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), known, spec)
+        inputs.append(spec)
+        columns.append(values)
     return encoded_problem(columns, inputs, settings.target, parsed.y, rows, settings.standardize)
 
 
 def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]:
-    """The features and the target of every row, in original units."""
+    """The features and the target of every row, in original units and with their gaps."""
     settings = data.settings
     if isinstance(settings, CubicSettings):
         return cubic_columns(settings, draw_cubic(settings, seed))
     assert isinstance(settings, RowSettings) and settings.features and settings.target
     parsed = _read_once(data_dir, data.table)
-    return {
-        name: values if categories is None else np.array(categories, object)[values.astype(int)]
-        for name, values, categories in zip(settings.features, parsed.x, parsed.categories, strict=True)
-    } | {settings.target: parsed.y}
+    columns = {}
+    for at, (name, values, categories) in enumerate(zip(settings.features, parsed.x, parsed.categories, strict=True)):
+        if categories is not None:
+            values = _looked_up(values, np.array(categories, object))
+        columns[name] = as_datetimes(values) if parsed.is_date(at) else values
+    return columns | {settings.target: parsed.y}
 
 
 def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> PlotPoints | None:
-    """None unless the data has one input, and that is a number."""
+    """None unless the data has one input, and that is a number or a date. A test row without a value has NaN."""
     settings = data.settings
     if isinstance(settings, CubicSettings):
         return cubic_plot_points(settings, draw_cubic(settings, seed))
@@ -75,8 +76,16 @@ def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> Pl
         return None
     parsed = _read_once(data_dir, data.table)
     train, _, _, test, _ = split_rows(parsed, settings, split, data.recipe)
-    x, y = parsed.x[0], parsed.y
-    return PlotPoints(settings.features[0], settings.target, x[train], y[train], x[test], y[test], test, None)
+    name, x, y = settings.features[0], parsed.x[0], parsed.y
+    if parsed.is_date(0):
+        name, x = f"{name} (year)", as_years(x)
+    train = train[~np.isnan(x[train])]
+    return PlotPoints(name, settings.target, x[train], y[train], x[test], y[test], test, None)
+
+
+def _looked_up(positions: NDArray[np.float64], entries: NDArray) -> NDArray:
+    """The entry at each position, and NaN at a gap."""
+    return np.append(entries, np.nan)[np.where(np.isnan(positions), -1, positions).astype(int)]
 
 
 def _path(data_dir: Path, digest: str) -> Path:

@@ -59,6 +59,7 @@ def _data(findings: Findings, comparison: Comparison) -> str:
             region = SHIFTS[data.shift].format(share=f"{shifted_share(data):.0%}", by=data.by or "each feature in turn")
             text += f" The test rows include {region}, held out as shifted (ood)."
         more = [*_unused_rows(comparison.data, sizes), *_kept_apart(comparison.data, data), _overlap(comparison)]
+        more += [*_filled(comparison.data), *_dates(comparison.data)]
         text = " ".join(filter(None, [text, *more]))
     calibrated = [each for each in findings.planned.settings_on(comparison.dataset) if each.data.sizes[0].calibration]
     if calibrated:
@@ -92,6 +93,25 @@ def _unused_rows(data: DataRef, sizes: list[Sizes]) -> Iterator[str]:
         yield f"In each split, {_span(unnamed)} of the {data.rows:,} rows are in no index file, and were not used."
     elif not data.left_out:
         yield f"All {data.rows:,} rows were used."
+
+
+def _filled(data: DataRef) -> Iterator[str]:
+    if filled := {name: count for name, count in data.filled.items() if count < data.rows}:
+        columns = listing(f"{name} ({filled[name]:,})" for name in sorted(filled, key=lambda name: -filled[name]))
+        yield f"Values were missing in {counted(len(filled), 'feature')}, {sum(filled.values()):,} in all: {columns}."
+        yield (
+            "A missing number was filled with the median of the split's training rows and flagged by a further input, "
+            "and a missing category was a category of its own. Where no training row lacked the feature, the median "
+            "or the commonest category was used without a flag."
+        )
+    if empty := [name for name, count in data.filled.items() if count == data.rows]:
+        yield f"No row had a value of {listing(empty, 'or')}, which gave no input."
+
+
+def _dates(data: DataRef) -> Iterator[str]:
+    for name, cycles in data.cycles.items():
+        phases = f" and, where a split's training rows supported it, as a sine and cosine over the {listing(cycles)}"
+        yield f"The dates in {name} entered as a linear trend{phases if cycles else ''}."
 
 
 def _kept_apart(data: DataRef, settings: RowSettings) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +97,10 @@ def _far_values(values: NDArray[np.float64]) -> Iterator[_Far]:
 
 
 def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> tuple[int, str] | None:
-    """The position of a row that totals or averages others, and what shows it. `features` are the number features."""
+    """The position of a row that totals or averages others, and what shows it. `features` are the number features.
+
+    A gap counts for nothing in a sum or a mean, and a row is judged by the values that it has.
+    """
     columns = [y, *features[:_COLUMNS_COMPARED]]
     for at in range(cells.shape[1]):
         labels = cells.iloc[:, at]
@@ -107,7 +110,8 @@ def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> 
         for row in _totals(columns):
             return row, "is the total of other rows"
         for row, rest in ((0, slice(1, None)), (len(y) - 1, slice(-1))):
-            if features and all(_is_mean(values[row], values[rest], _UNLABELLED_ROUNDING) for values in columns):
+            means = (_is_mean(values[row], values[rest], _UNLABELLED_ROUNDING) for values in _filled(columns, row))
+            if features and all(means):
                 return row, "is the mean of the other rows"
     return None
 
@@ -127,8 +131,9 @@ def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
 
     def summarises(row: int) -> bool:
         after = int(np.searchsorted(starts, row))
+        filled = _filled(columns, row)
         return any(
-            _agree(_is_sum(values[row], values[block]) or _is_mean(values[row], values[block]) for values in columns)
+            _agree(_is_sum(values[row], values[block]) or _is_mean(values[row], values[block]) for values in filled)
             for block in (*blocks[max(after - 1, 0) : after + 1], plain)
         )
 
@@ -148,13 +153,22 @@ def _totals(columns: Sequence[Values]) -> Iterator[int]:
             summed = np.r_[: row if side != "below" else 0, row + 1 if side != "above" else len(y) : len(y)]
             if np.count_nonzero(y[summed]) < (5 if side == "both" else 10):
                 continue
-            is_sum = [_is_sum(values[row], values[summed]) for values in columns]
+            filled = _filled(columns, row)
+            is_sum = [_is_sum(values[row], values[summed]) for values in filled]
             # Small whole numbers add up by chance, but then not to more than each of them.
-            is_beyond = [abs(values[row]) > np.abs(values[summed]).max() for values in columns]
+            is_beyond = [abs(values[row]) > np.abs(_known(values[summed])).max(initial=0) for values in filled]
             if (row in (0, len(y) - 1) and is_beyond[0]) or (
                 len(columns) > 1 and _agree(iter(is_sum)) and np.logical_and(is_sum, is_beyond).any()
             ):
                 yield int(row)
+
+
+def _filled(columns: Sequence[Values], row: int) -> list[Values]:
+    return [values for values in columns if not np.isnan(values[row])]
+
+
+def _known(values: Values) -> Values:
+    return values[~np.isnan(values)]
 
 
 def _agree(matches: Iterator[bool]) -> bool:
@@ -163,13 +177,14 @@ def _agree(matches: Iterator[bool]) -> bool:
 
 
 def _is_sum(value: float, others: Values) -> bool:
-    return _is_near(value, others.sum(), others, _ROUNDING, slack=1e-4 * abs(value))
+    return _is_near(value, np.sum, others, _ROUNDING, slack=1e-4 * abs(value))
 
 
 def _is_mean(value: float, others: Values, rounding: float = _ROUNDING) -> bool:
-    return _is_near(value, others.mean(), others, rounding)
+    return _is_near(value, np.mean, others, rounding)
 
 
-def _is_near(value: float, statistic: float, others: Values, rounding: float, slack: float = 0.0) -> bool:
+def _is_near(value: float, statistic: Callable, others: Values, rounding: float, slack: float = 0.0) -> bool:
     """Equal values say nothing, since any row matches their mean."""
-    return bool(np.ptp(others) > 0 and abs(value - statistic) <= slack + rounding * others.std())
+    others = _known(others)
+    return bool(others.size and np.ptp(others) and abs(value - statistic(others)) <= slack + rounding * others.std())

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from uqjobs.data.settings import MissingValues, find_column, folded
+from uqjobs.data.settings import ISO, MissingValues, find_column, folded
 from uqjobs.data.tabular.sheet import Sheet
 from uqjobs.data.tabular.spelling import ANY_NUMBER, MISSING, Marks, as_text, is_typed, number_reader
+from uqjobs.data.tabular.times import best_readings, parse_times
 from uqjobs.errors import InputError
 
 MAX_CATEGORIES = 1_000
@@ -37,21 +39,25 @@ _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)\.?$|^i
 class Column:
     """Text is examined once for each distinct value, and a column that pandas read as numbers not at all."""
 
-    def __init__(self, sheet: Sheet, name: str) -> None:
-        self.name = name
+    def __init__(self, sheet: Sheet, name: str, gaps: NDArray[np.bool_] | None = None) -> None:
+        """The rows that are marked in `gaps` are left out."""
+        self.name, self.rows = name, len(sheet.cells)
         self.marks, self.source = sheet.marks, sheet.source
-        self.cells = sheet.cells[name]
+        self.cells = sheet.cells[name] if gaps is None else sheet.cells[name][~gaps]
         self.is_typed = is_typed(self.cells)
 
-    def missing(self, is_category: bool, codes: Sequence[str]) -> NDArray[np.bool_]:
-        """In a column that the user declared to be text, `NA` is a category like any other."""
+    def missing(self, categories: Collection[str], codes: Sequence[str]) -> NDArray[np.bool_]:
+        """`categories` are those of the usual markers, such as `NA`, that this column has as values."""
+        if self.cells.dtype.kind == "M" and not codes:
+            return self.cells.isna().to_numpy()
         numbers = [number for code in codes if not np.isnan(number := number_reader(Marks())(code))]
         if self.is_typed:
             # In 32 bits, -999.9 is another number.
             dtype = np.float32 if str(self.cells.dtype).lower() == "float32" else np.float64
             is_code = np.isin(self.cells.to_numpy(dtype, na_value=np.nan), np.array(numbers, dtype)) if codes else False
             return self.cells.isna().to_numpy() | is_code
-        markers = {"", *(() if is_category else MISSING), *map(folded, codes)}
+        markers = {"", *MISSING.difference(categories), *map(folded, codes)}
+        markers |= {f"{code} 00:00:00" for code in codes}  # as a spreadsheet's date is spelt
         missing = np.array([text.casefold() in markers for text in self._texts])
         return (missing | np.isin(self._numbers, numbers) if numbers else missing)[self._codes]
 
@@ -61,8 +67,8 @@ class Column:
             return True
         if self._mostly([_DATE.match(text) for text in self._texts]):
             raise InputError(
-                f"Column {self.name!r} holds dates or times, such as {self._texts[0]!r}. Leave it out with `ignore`, "
-                "split on it with `shift: time` and `by`, or turn it into a number."
+                f"Column {self.name!r} holds dates or times, such as {self._texts[0]!r}. List it in `dates` to use "
+                "it, leave it out with `ignore`, or split on it with `shift: time` and `by`."
             )
         if self._mostly([ANY_NUMBER.fullmatch(text) for text in self._texts]):
             return True
@@ -98,34 +104,60 @@ class Column:
 
     def times(self, date_format: str) -> NDArray:
         """Values that sort as the times do."""
-        if date_format == "ISO8601" and (self.is_typed or not np.isnan(self._numbers).any()):
+        if date_format == ISO and (self.is_typed or not np.isnan(self._numbers).any()):
             return self.numbers()
-        try:
-            is_text = not pd.api.types.is_datetime64_any_dtype(self.cells.infer_objects())
-            times = pd.to_datetime(self._texts, format=date_format if is_text else "ISO8601", errors="coerce", utc=True)
-        except ValueError as error:
-            raise InputError(f"`date_format` is not usable: {error}") from error
-        if (wrong := times.isna()[self._codes]).any():
-            example = 'Say how dates are written, as in `date_format: "%d/%m/%Y"`.'
+        return self._dates(date_format)[0].asi8
+
+    def seconds(self, date_format: str) -> tuple[NDArray[np.float64], str]:
+        """Each date in seconds since 1970, and the format that they were read in."""
+        times, date_format = self._dates(date_format)
+        return times.as_unit("us").asi8 / 1e6, date_format
+
+    def _dates(self, date_format: str) -> tuple[pd.DatetimeIndex, str]:
+        if self.cells.dtype.kind == "M":
+            return pd.DatetimeIndex(pd.to_datetime(self.cells, utc=True)), ISO
+        # A spreadsheet may have its own dates among text.
+        is_text = np.array([not isinstance(value, date) for value in self._distinct[1]])
+        texts = np.array(self._texts, object)
+        readings = best_readings(texts[is_text].tolist(), date_format)
+        (date_format, times), *others = readings.items()
+        positions = np.argsort(np.argsort(~is_text, kind="stable"))[self._codes]
+        if others:
+            differs = np.append(times != others[0][1], np.zeros((~is_text).sum(), bool))[positions]
+            choices = " or ".join(f'`date_format: "{each}"`' for each in readings)
+            raise self.fault(differs, "could have the day or the month first", f"Set {choices}.")
+        if not is_text.all():
+            own = parse_times(texts[~is_text].tolist(), ISO)
+            is_half_converted = len(times) and (times.day > 12).all() and (own.day <= 12).all()
+            if is_half_converted and re.match(r"%d.%m|%m.%d", date_format) and (own.day != own.month).any():
+                remedy = "A spreadsheet may have swapped the others' day and month. Import the column into it as text."
+                raise self.fault(is_text[self._codes], "is text, unlike the dates with a day up to 12", remedy)
+            times = times.as_unit("us").append(own.as_unit("us"))
+        if (wrong := times.isna()[positions]).any():
+            example = 'Correct it, or say how dates are written, as in `date_format: "%d/%m/%Y"`.'
             raise self.fault(wrong, f"is not a date in the format {date_format}", example)
-        return times.asi8[self._codes]
+        return times[positions], date_format
 
     def check_is_measurement(self, values: NDArray[np.float64], is_only_feature: bool) -> None:
-        if len(values) < 3 or values[0] % 1 or (values != np.floor(values)).any():
+        """A few values among many gaps are too little to go by."""
+        if len(values) < np.clip(self.rows, 3, 10) or values[0] % 1 or (values != np.floor(values)).any():
             return
         is_named_so = _IDENTIFIER_NAME.search(self.name) and len(np.unique(values)) > 0.9 * len(values)
-        is_identifier = is_named_so or (not is_only_feature and (np.diff(values) == 1).all())
+        steps = np.diff(values)  # a counter jumps where rows were left out
+        is_counter = ((steps >= 1) & (steps <= np.diff(self.cells.index))).all() and np.median(steps) == 1
+        is_identifier = is_named_so or (not is_only_feature and is_counter)
         is_date = values.min() > 1900_00_00 and values.max() < 2100_00_00
         is_date = is_date and ((values % 10_000 < 1232) & (values % 100 < 32)).all()
         if is_identifier or is_date:
             raise InputError(
                 f"Column {self.name!r} looks like {'a date' if is_date else 'an identifier or a row counter'}. "
-                "Leave it out with `ignore`, or list it in `features` to use it."
+                f"Leave it out with `ignore`, or list it in {'`dates`' if is_date else '`features`'} to use it."
             )
 
     def check_categories(self, categories: list[str], is_declared: bool) -> None:
         count = len(categories)
-        if count > MAX_CATEGORIES or (not is_declared and count > max(len(self.cells) / 2, 5)):
+        most = max(len(self.cells) / 2, min(self.rows / 2, 20), 5)  # a column that is mostly gaps repeats little
+        if count > MAX_CATEGORIES or (not is_declared and count > most):
             choice = f"the limit is {MAX_CATEGORIES:,}" if count > MAX_CATEGORIES else "or list it in `categorical`"
             raise InputError(
                 f"Column {self.name!r} has {count:,} different texts in {len(self.cells):,} rows, like an identifier. "
@@ -175,6 +207,15 @@ class Column:
         """Of the rows or of the distinct values, so that measurements among many `ND` still count as numbers."""
         passes = np.array(passes, bool)
         return bool(passes.mean() > 0.5 or passes[self._codes].mean() >= 0.5)
+
+
+def with_gaps(values: NDArray, gaps: NDArray[np.bool_]) -> NDArray:
+    """`values` in the rows that are not `gaps`, and NaN in those."""
+    if not gaps.any():
+        return values
+    spread = np.full(len(gaps), np.nan, object if values.dtype == object else float)
+    spread[~gaps] = values
+    return spread
 
 
 def missing_codes(declared: MissingValues, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:

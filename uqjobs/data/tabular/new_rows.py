@@ -11,15 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from uqjobs.data.settings import Dialect, FrameSettings, MissingValues, Reading, find_column, folded
-from uqjobs.data.tabular.columns import Column, missing_codes
+from uqjobs.data.encoding import Input
+from uqjobs.data.settings import ISO, Dialect, FrameSettings, MissingValues, Reading, fills_gaps, find_column, folded
+from uqjobs.data.tabular.columns import Column, missing_codes, with_gaps
 from uqjobs.data.tabular.readers import read_sheet
 from uqjobs.data.tabular.sheet import Request, Sheet, sheet_of
 from uqjobs.data.tabular.spelling import MISSING, Marks, is_typed, number_reader
 from uqjobs.errors import InputError
 from uqjobs.settings import Settings
 
-type Features = Mapping[str, Sequence[str] | None]  # each feature's categories; None for a number
+type Features = Mapping[str, Input]
 
 
 class NewRows(NamedTuple):
@@ -51,26 +52,30 @@ def read_new_rows(
     source: str | Path | pd.DataFrame, trained: Settings, encoding: Mapping[str, Any], given: Reading | None = None
 ) -> NewRows:
     """`trained` are the data settings of the sweep, and `given` the user's settings for this table."""
-    features = {spec["column"]: spec.get("categories") for spec in encoding["inputs"]}
+    features = {spec["column"]: spec for spec in encoding["inputs"]}
     given = given or Reading()
     codes = given.missing_values or (trained.missing_values if isinstance(trained, FrameSettings) else ())
     if isinstance(codes, dict):  # the sweep's may name the target, which a new table lacks
         codes = {name: each for name, each in codes.items() if given.missing_values or folded(name) in _fold(features)}
+    fills, date_format = fills_gaps(trained), given.date_format or getattr(trained, "date_format", ISO)
     if isinstance(source, pd.DataFrame):
-        if (is_empty := source.isna().all(axis="columns").to_numpy()).any() and source.shape[1]:
-            raise InputError(f"Row {is_empty.argmax() + 1} has no values. Fill it in or remove it.")
-        sheet = sheet_of(source)
-        return _new_rows(sheet, _find(features, sheet), features, codes)
+        sheet = sheet_of(source, keeps_empty=True)  # so that the result lines up with the frame
+        return _new_rows(sheet, _find(features, sheet), features, codes, fills, date_format)
     path, expected = Path(source), _fold(features)
-    numbers = {folded(name) for name, categories in features.items() if categories is None}
-    request = Request(expected, lambda name: folded(name) in expected, lambda name: folded(name) not in numbers)
+    numbers = {folded(name) for name, spec in features.items() if _is_number(spec)}
+    request = Request(
+        expected,
+        is_used=lambda name: folded(name) in expected,
+        is_text=lambda name: folded(name) not in numbers,
+        is_filled=lambda name: fills and folded(name) in expected,
+    )
     faults = []  # the one to tell is from the attempt that came furthest, or else assumed least
     for dialect in _dialects(trained, given):
         found = None
         try:
             sheet = read_sheet(path, dialect, request)
             found = _find(features, sheet)
-            rows = _new_rows(sheet, found, features, codes)
+            rows = _new_rows(sheet, found, features, codes, fills, date_format)
         except InputError as error:
             is_decoded = not isinstance(error.__cause__, UnicodeError)
             faults.append(((bool(found), is_decoded, -len(dialect.model_fields_set)), error))
@@ -98,26 +103,43 @@ def _fold(features: Features) -> set[str]:
     return {*map(folded, features)}
 
 
+def _is_number(spec: Input) -> bool:
+    return "categories" not in spec and "cycles" not in spec
+
+
 def _find(features: Features, sheet: Sheet) -> dict[str, str]:
     """The feature that each column is."""
     names = [name for name in sheet.cells.columns if name]
     return {find_column(feature, names, "features"): feature for feature in features}
 
 
-def _new_rows(sheet: Sheet, found: dict[str, str], features: Features, declared: MissingValues) -> NewRows:
+def _new_rows(
+    sheet: Sheet, found: dict[str, str], features: Features, declared: MissingValues, fills: bool, date_format: str
+) -> NewRows:
     codes = missing_codes(declared, [name for name in sheet.cells.columns if name])
     values = {}
     for name, feature in found.items():
-        column, categories = Column(sheet, name), features[feature]
-        if (missing := column.missing(categories is not None, codes[name])).any():
-            raise column.fault(missing, "has no value", "Fill it in or remove the row.", may_be_no_data=True)
-        values[feature] = column.numbers() if categories is None else _known_spellings(column, categories)
+        column, spec = Column(sheet, name), features[feature]
+        # A marker such as `NA` is a gap unless training had it as a category, or gaps cannot be filled.
+        categories = spec.get("categories", ())
+        gaps = column.missing(MISSING if categories and not fills else {*map(folded, categories)}, codes[name])
+        if gaps.any():
+            if not fills:
+                raise column.fault(gaps, "has no value", "Fill it in or remove the row.", may_be_no_data=True)
+            column = Column(sheet, name, gaps)
+        values[feature] = with_gaps(np.empty(0) if gaps.all() else _values(column, spec, date_format), gaps)
     table = sheet.cells.reset_index(drop=True).infer_objects()
     table.columns = pd.Index([found.get(name, name or f"Unnamed: {at}") for at, name in enumerate(table.columns)])
-    for feature, categories in features.items():
-        if categories is None and not is_typed(table[feature]):
+    for feature, spec in features.items():
+        if _is_number(spec) and not is_typed(table[feature]):
             table[feature] = values[feature]
     return NewRows(pd.DataFrame(values, copy=False), table, sheet.marks if sheet.source == "text" else None)
+
+
+def _values(column: Column, spec: Input, date_format: str) -> NDArray:
+    if "categories" in spec:
+        return _known_spellings(column, spec["categories"])
+    return column.seconds(date_format)[0] if "cycles" in spec else column.numbers()
 
 
 def _known_spellings(column: Column, categories: Sequence[str]) -> NDArray[np.object_]:

@@ -125,6 +125,7 @@ class _DelimitedReader:
         self.as_text = {at for at, name in enumerate(names) if request.is_text(name)}
         self.used = [at for at, name in enumerate(names) if request.is_used(name)]
         self.values = [at for at, name in enumerate(names) if request.holds_values(name)]
+        self.filled = {at for at, name in enumerate(names) if request.is_filled(name)}
         self.skipped = dict.fromkeys(dialect.skip_rows, LISTED)
         self.rows_are_lines = False  # until no cell is seen to span lines
         self.decimal = Evidence(map(self._top_cells, self.values)).decimal(dialect)  # None until something shows it
@@ -213,13 +214,16 @@ class _DelimitedReader:
                     raise _stray_quote(number, cell)
 
     def _check_short_rows(self, cells: pd.DataFrame) -> None:
-        """In a row that lacks a cell, later values slip one column. That would not show if the last is not used."""
+        """In a row that lacks a cell, later values slip one column. Only a last cell that is needed would show it."""
         last = min(len(self.header.names), self.width) - 1
-        if self.dialect.short_rows or last in self.used or not self.header.names[last]:
+        if self.dialect.short_rows or not self.header.names[last]:
             return
-        if not self.values or Row(self._top_cells(last)).numbers == 0:  # a word would not pass for a number
+        has_words = Row(self._top_cells(last)).numbers == 0  # a word would not pass for a number
+        if last not in self.filled and (last in self.used or not self.values or has_words):
             return
-        suspects = cells.index[cells[last].isna() & cells[self.values].notna().all(axis="columns")]
+        lacking = cells[cells[last].isna()].notna()
+        needed = [at for at in self.values if at not in self.filled]
+        suspects = lacking.index[lacking[needed].all(axis="columns") & lacking[self.used].any(axis="columns")]
         for number, row in self._rows(suspects):
             if len(row) <= last:
                 raise InputError(

@@ -80,6 +80,7 @@ class Request(NamedTuple):
     expected: Collection[str]  # folded names: the header is the row that holds them
     is_used: Callable[[str], bool]  # other columns have no say in how numbers are written
     is_text: Callable[[str], bool]  # such a column keeps its leading zeros
+    is_filled: Callable[[str], bool]  # a gap in such a column neither stops the reading nor drops the row
 
     def holds_values(self, name: str) -> bool:
         return self.is_used(name) and not self.is_text(name)
@@ -293,17 +294,18 @@ def _is_number(cell: str) -> bool:
     return bool(ANY_NUMBER.fullmatch(tidy(cell)))
 
 
-def sheet_of(frame: pd.DataFrame, skip_rows: Collection[int] | None = None) -> Sheet:
+def sheet_of(frame: pd.DataFrame, skip_rows: Collection[int] | None = None, keeps_empty: bool = False) -> Sheet:
     """`skip_rows` is given for a frame that was read from a file."""
     check_size(*frame.shape)
     frame = frame.reset_index(drop=not any(frame.index.names))
     cells = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).set_axis(range(frame.shape[1]), axis="columns")
     header = Header(column_names(frame.columns), ())
     skipped = {number: LISTED for number in skip_rows or () if number in cells.index}
-    return make_sheet(cells, header, Marks(), skipped)._replace(source="frame" if skip_rows is None else "file")
+    sheet = make_sheet(cells, header, Marks(), skipped, keeps_empty)
+    return sheet._replace(source="frame" if skip_rows is None else "file")
 
 
-def make_sheet(cells: pd.DataFrame, header: Header, marks: Marks, skipped: Skipped) -> Sheet:
+def make_sheet(cells: pd.DataFrame, header: Header, marks: Marks, skipped: Skipped, keeps_empty: bool = False) -> Sheet:
     """Name the columns of `cells`, and drop skipped rows, empty rows and unnamed empty columns."""
     named = len(header.names)
     if named > cells.shape[1]:
@@ -314,7 +316,7 @@ def make_sheet(cells: pd.DataFrame, header: Header, marks: Marks, skipped: Skipp
     if (beyond := is_filled.iloc[:, named:].any(axis="columns")).any():
         raise too_many_values(beyond.idxmax(), header, is_general=beyond.mean() > 0.5)
     kept = [at for at, name in enumerate(header.names) if name or is_filled[at].any()]
-    has_cells = is_filled.any(axis="columns").to_numpy()
+    has_cells = is_filled.any(axis="columns").to_numpy() | keeps_empty
     if not has_cells.any():
         raise InputError("The table has no rows.")
     is_inside = np.maximum.accumulate(has_cells[::-1])[::-1]

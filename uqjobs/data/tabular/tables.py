@@ -13,13 +13,25 @@ from numpy.typing import NDArray
 
 from uqjobs import own_code
 from uqjobs.data.problem import Parsed, SourceTable
-from uqjobs.data.settings import Chosen, FrameSettings, LoaderSettings, TableSettings, choose_columns, folded
+from uqjobs.data.settings import (
+    ISO,
+    Chosen,
+    FrameSettings,
+    LoaderSettings,
+    TableSettings,
+    choose_columns,
+    fills_gaps,
+    folded,
+)
 from uqjobs.data.tabular.checks import check_target, find_summary, missing_code
-from uqjobs.data.tabular.columns import Column, missing_codes
+from uqjobs.data.tabular.columns import Column, missing_codes, with_gaps
 from uqjobs.data.tabular.readers import read_sheet
 from uqjobs.data.tabular.sheet import Request, Sheet, sheet_of
+from uqjobs.data.tabular.spelling import MISSING
 from uqjobs.errors import InputError, suggest
 from uqjobs.files import located
+
+type Masks = dict[str, NDArray[np.bool_]]
 
 log = logging.getLogger("uqjobs")
 
@@ -34,30 +46,36 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
     used = (chosen.target, *chosen.features, *filter(None, (chosen.by, chosen.groups)))
     codes = missing_codes(settings.missing_values, names)
     columns = {name: Column(sheet, name) for name in used}
-    kept = _complete_rows(columns, codes, chosen, settings)
+    gaps = {name: column.missing(_markers_kept(name, chosen), codes[name]) for name, column in columns.items()}
+    dropped = _rows_to_drop(columns, gaps, chosen, settings)
+    kept = ~np.any(list(dropped.values()), axis=0)
     left_out = Counter(why for _, why in sorted(sheet.skipped.items()))
     if not kept.all():
-        is_empty = np.any([column.missing(name in chosen.categorical, ()) for name, column in columns.items()], axis=0)
-        dropped = {"missing value": is_empty, "code in `missing_values`": ~kept & ~is_empty}
-        left_out.update({why: int(rows.sum()) for why, rows in dropped.items() if rows.any()})
-        sheet = sheet._replace(cells=sheet.cells[kept])
-        columns = {name: Column(sheet, name) for name in used}
+        left_out.update(counts := {why: int(rows.sum()) for why, rows in dropped.items() if rows.any()})
+        reasons = ", ".join(f"{why} ({count:,})" for why, count in counts.items())
+        log.warning("%s: dropped %d of %d rows: %s.", settings.name, (~kept).sum(), len(kept), reasons)
+        sheet, gaps = sheet._replace(cells=sheet.cells[kept]), {name: rows[kept] for name, rows in gaps.items()}
+    columns |= {name: Column(sheet, name, rows) for name, rows in gaps.items() if rows.any() or not kept.all()}
     y = columns[chosen.target].numbers(": the target must be a number")
-    ranks = _ranks(columns[chosen.by], settings) if chosen.by else None
+    ranks = _ranks(columns[chosen.by], gaps[chosen.by], chosen, settings) if chosen.by else None
     groups = columns[chosen.groups].categories()[0] if chosen.groups else None
     x = np.empty((len(chosen.features), len(y)))
     categories: list[list[str] | None] = []
-    likely_codes = {}
+    likely_codes, formats, numbers = {}, set(), []
     for position, name in enumerate(chosen.features):
-        column = columns.pop(name)
-        x[position], labels = _feature(column, chosen, settings)
+        column, labels = columns.pop(name), None
+        if gaps[name].all():
+            values = np.empty(0)
+        elif name in chosen.dates:
+            values, date_format = column.seconds(settings.date_format)
+            formats |= {date_format} - {ISO}
+        else:
+            values, labels = _feature(column, chosen, settings)
+            if labels is None:
+                numbers.append(x[position])
+                likely_codes |= _name_likely_code(column, values, settings)
+        x[position] = with_gaps(values, gaps[name])
         categories.append(labels)
-        if labels is None and (code := missing_code(x[position])) is not None:
-            likely_codes[name] = code
-            remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
-            fault = column.fault(x[position] == code, "looks like a missing value's code", remedy)
-            log.warning("%s: %s", settings.name, fault)
-    numbers = [values for values, labels in zip(x, categories, strict=True) if labels is None]
     if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers)):
         skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
         raise InputError(
@@ -65,7 +83,10 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
             "If it is data, set `allow: [summary_rows]`."
         )
     check_target(columns[chosen.target], y, settings)
-    return SourceTable(Parsed(x, y, categories, ranks, groups=groups), chosen, kept, left_out, likely_codes)
+    dates = np.flatnonzero([name in chosen.dates for name in chosen.features]) if chosen.dates else None
+    parsed = Parsed(x, y, categories, ranks, groups=groups, dates=dates)
+    _name_gaps(parsed, chosen, settings)
+    return SourceTable(parsed, chosen, kept, left_out, likely_codes, formats.pop() if len(formats) == 1 else None)
 
 
 def _check_all_named(sheet: Sheet) -> None:
@@ -78,21 +99,50 @@ def _check_all_named(sheet: Sheet) -> None:
             )
 
 
-def _complete_rows(
-    columns: dict[str, Column], codes: dict[str, tuple[str, ...]], chosen: Chosen, settings: FrameSettings
-) -> NDArray[np.bool_]:
-    kept = np.ones(len(columns[chosen.target].cells), bool)
+def _markers_kept(name: str, chosen: Chosen) -> set[str]:
+    """In a column that the user declared to be text, `NA` is a category like any other."""
+    return MISSING if name in chosen.categorical else set()
+
+
+def _rows_to_drop(columns: dict[str, Column], gaps: Masks, chosen: Chosen, settings: FrameSettings) -> Masks:
+    """The rows for each reason. No row is under two."""
+    if fills_gaps(settings):
+        dropped = {"no target": (lost := gaps[chosen.target])}
+        # A row of unknown group or time may belong with the test rows, so training on it could leak.
+        for name in filter(None, (chosen.groups, chosen.by if settings.shift in ("group", "time") else None)):
+            dropped.setdefault(f"no value of {name}", gaps[name] & ~lost)
+            if (lost := lost | gaps[name]).all() and not gaps[chosen.target].all():
+                raise InputError(f"No row with a target has a value of {name!r}, by which the rows are split.")
+        if lost.all():
+            raise InputError(f"No row has a value of the target {chosen.target!r}.")
+        return dropped
     for name, column in columns.items():
-        missing = column.missing(name in chosen.categorical, codes[name])
-        if settings.missing == "error" and missing.any():
-            remedy = "Fill it in, `ignore` the column, or set `missing: drop` to drop such rows."
-            raise column.fault(missing, "has no value", remedy, may_be_no_data=True)
-        kept &= ~missing
-    if not kept.any():
-        raise InputError("Every row has a missing value. Leave out the emptiest columns with `ignore`.")
-    if not kept.all():
-        log.warning("%s: dropped %d of %d rows for missing values.", settings.name, (~kept).sum(), len(kept))
-    return kept
+        if settings.missing == "error" and gaps[name].any():
+            remedy = "Fill it in, `ignore` the column, or set `missing: fill` or `missing: drop`."
+            raise column.fault(gaps[name], "has no value", remedy, may_be_no_data=True)
+    if (lost := np.any(list(gaps.values()), axis=0)).all():
+        raise InputError("Every row has a missing value. Set `missing: fill`, or `ignore` the emptiest columns.")
+    is_empty = np.any([column.missing(_markers_kept(name, chosen), ()) for name, column in columns.items()], axis=0)
+    return {"missing value": is_empty, "code in `missing_values`": lost & ~is_empty}
+
+
+def _name_gaps(parsed: Parsed, chosen: Chosen, settings: FrameSettings) -> None:
+    counts = dict(zip(chosen.features, parsed.gaps, strict=True))
+    if empty := [repr(name) for name, count in counts.items() if count == len(parsed.y)]:
+        log.warning("%s: no row has a value of %s, so no model uses it.", settings.name, " or ".join(empty))
+    if filled := [count for count in counts.values() if 0 < count < len(parsed.y)]:
+        log.info(
+            "%s: missing values (%d, in %d of %d features) are filled from training rows and flagged.",
+            *(settings.name, sum(filled), len(filled), len(counts)),
+        )
+
+
+def _name_likely_code(column: Column, values: NDArray[np.float64], settings: FrameSettings) -> dict[str, float]:
+    if (code := missing_code(values)) is None:
+        return {}
+    remedy = f"It is used as a number, unless you set `missing_values: [{code:.15g}]`."
+    log.warning("%s: %s", settings.name, column.fault(values == code, "looks like a missing value's code", remedy))
+    return {column.name: code}
 
 
 def _feature(column: Column, chosen: Chosen, settings: FrameSettings) -> tuple[NDArray, list[str] | None]:
@@ -107,12 +157,18 @@ def _feature(column: Column, chosen: Chosen, settings: FrameSettings) -> tuple[N
     return values, None
 
 
-def _ranks(column: Column, settings: FrameSettings) -> NDArray[np.int64]:
+def _ranks(column: Column, gaps: NDArray[np.bool_], chosen: Chosen, settings: FrameSettings) -> NDArray[np.int64]:
     if settings.shift == "group":
         return column.categories()[0]
-    is_time = settings.shift == "time"
-    values = column.times(settings.date_format) if is_time else column.numbers(": a gap or tail needs numbers")
-    return np.unique(values, return_inverse=True)[1]
+    if gaps.all():
+        raise InputError(f"No row has a value of {column.name!r}, which `by` names.")
+    if settings.shift == "time" or column.name in chosen.dates:
+        values = column.times(settings.date_format)
+    else:
+        values = column.numbers(": a gap or tail needs numbers, or a column that is in `dates`")
+    ranks = np.full(len(gaps), -1)
+    ranks[~gaps] = np.unique(values, return_inverse=True)[1]
+    return ranks
 
 
 def _read_table(settings: TableSettings, base: Path) -> Sheet:
@@ -120,13 +176,17 @@ def _read_table(settings: TableSettings, base: Path) -> Sheet:
         return {folded(name) for name in names if name}
 
     expected, ignored = fold(settings.target, *settings.features or ()), fold(*settings.ignore)
-    needed = expected | fold(settings.by, settings.groups)
-    as_text = fold(*settings.categorical, settings.groups, settings.by if settings.shift == "group" else None)
+    needed = expected | fold(settings.by, settings.groups, *settings.dates)
+    grouped = fold(settings.groups, settings.by if settings.shift == "group" else None)
+    as_text = grouped | fold(*settings.categorical, *settings.dates)
 
     def is_used(name: str) -> bool:
         return folded(name) in needed or (settings.features is None and folded(name) not in {"", *ignored})
 
-    request = Request(expected, is_used, lambda name: folded(name) in as_text)
+    def is_filled(name: str) -> bool:
+        return fills_gaps(settings) and is_used(name) and folded(name) != folded(settings.target)
+
+    request = Request(expected, is_used, lambda name: folded(name) in as_text, is_filled)
     return read_sheet(located(base, settings.path), settings, request)
 
 
