@@ -134,6 +134,13 @@ def test_gaps_hide_no_wild_value_code_counter_or_total(load, plant, caplog):
         load(pd.concat([table, pd.DataFrame({"power": [plant["power"].sum()]})]))
 
 
+def test_a_row_without_a_target_hides_no_summary(load, plant):
+    table = plant[["temp", "pressure", "site", "power"]].assign(power=plant["power"].mask(plant.index == 3))
+    average = table[:20].mean(numeric_only=True).to_frame().T.assign(site="Average")
+    with pytest.raises(InputError, match="Row 22 is labelled 'Average'"):
+        load(pd.concat([table[:20], average, table[20:]]))
+
+
 def test_a_column_that_is_mostly_gaps_is_no_identifier(load, plant):
     sparse = plant.assign(pool=pd.Series([*"abcdefgh", "a"]), floors=pd.Series([1, 2, 3]))
     assert load(sparse).filled == {"pool": 51, "floors": 57}

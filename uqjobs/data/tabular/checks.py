@@ -15,6 +15,7 @@ from uqjobs.data.tabular.spelling import matching
 from uqjobs.errors import InputError
 
 type Values = NDArray[np.float64]
+type Rows = NDArray[np.int64]
 
 # A gap between values is measured in ranges of the values on its inner side.
 NOTICED_GAP = 2
@@ -96,18 +97,19 @@ def _far_values(values: NDArray[np.float64]) -> Iterator[_Far]:
             yield _Far(sign * ordered[widest - outer], gaps[widest], ranges[widest] / middle)
 
 
-def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> tuple[int, str] | None:
+def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values], dropped: Rows) -> tuple[int, str] | None:
     """The position of a row that totals or averages others, and what shows it. `features` are the number features.
 
-    A gap counts for nothing in a sum or a mean, and a row is judged by the values that it has.
+    A gap counts for nothing in a sum or a mean, and a row is judged by the values that it has. `dropped` are the
+    positions before which a row without a target stood.
     """
     columns = [y, *features[:_COLUMNS_COMPARED]]
     for at in range(cells.shape[1]):
         labels = cells.iloc[:, at]
-        if (row := _labelled(labels, columns)) is not None:
+        if (row := _labelled(labels, columns, dropped)) is not None:
             return row, f"is labelled {labels.iloc[row].strip()[:40]!r}, and summarises other rows"
     if len(y) > 5:
-        for row in _totals(columns):
+        for row in _totals(columns, dropped):
             return row, "is the total of other rows"
         for row, rest in ((0, slice(1, None)), (len(y) - 1, slice(-1))):
             means = (_is_mean(values[row], values[rest], _UNLABELLED_ROUNDING) for values in _filled(columns, row))
@@ -116,7 +118,7 @@ def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values]) -> 
     return None
 
 
-def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
+def _labelled(labels: pd.Series, columns: Sequence[Values], dropped: Rows) -> int | None:
     """`Average` may be an ordinary category. A summary's label stands once at an end, or its numbers agree."""
     is_labelled = matching(labels, _LABEL)
     if not 0 < is_labelled.sum() < len(labels) - 1:
@@ -131,9 +133,11 @@ def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
 
     def summarises(row: int) -> bool:
         after = int(np.searchsorted(starts, row))
-        filled = _filled(columns, row)
         return any(
-            _agree(_is_sum(values[row], values[block]) or _is_mean(values[row], values[block]) for values in filled)
+            _agree(
+                _is_sum(values[row], values[block]) or _is_mean(values[row], values[block])
+                for values in _comparable(columns, row, block, dropped)
+            )
             for block in (*blocks[max(after - 1, 0) : after + 1], plain)
         )
 
@@ -141,7 +145,7 @@ def _labelled(labels: pd.Series, columns: Sequence[Values]) -> int | None:
     return summaries[0] if len(summaries) > len(rows[:_ROWS_COMPARED]) / 2 else None
 
 
-def _totals(columns: Sequence[Values]) -> Iterator[int]:
+def _totals(columns: Sequence[Values], dropped: Rows) -> Iterator[int]:
     """Rows with no label that add up the rows above them, those below them, or both."""
     y = columns[0]
     for side in ("both", "above", "below"):
@@ -153,7 +157,7 @@ def _totals(columns: Sequence[Values]) -> Iterator[int]:
             summed = np.r_[: row if side != "below" else 0, row + 1 if side != "above" else len(y) : len(y)]
             if np.count_nonzero(y[summed]) < (5 if side == "both" else 10):
                 continue
-            filled = _filled(columns, row)
+            filled = _comparable(columns, row, summed, dropped)
             is_sum = [_is_sum(values[row], values[summed]) for values in filled]
             # Small whole numbers add up by chance, but then not to more than each of them.
             is_beyond = [abs(values[row]) > np.abs(_known(values[summed])).max(initial=0) for values in filled]
@@ -165,6 +169,12 @@ def _totals(columns: Sequence[Values]) -> Iterator[int]:
 
 def _filled(columns: Sequence[Values], row: int) -> list[Values]:
     return [values for values in columns if not np.isnan(values[row])]
+
+
+def _comparable(columns: Sequence[Values], row: int, others: Rows, dropped: Rows) -> Sequence[Values]:
+    """A summary takes in the features of a row without a target, so beside such a row only the target can agree."""
+    is_beside = ((dropped >= others[0]) & (dropped <= others[-1] + 1)).any()
+    return columns[:1] if is_beside else _filled(columns, row)
 
 
 def _known(values: Values) -> Values:

@@ -135,7 +135,7 @@ class Column:
             times = times.as_unit("us").append(own.as_unit("us"))
         if (wrong := times.isna()[positions]).any():
             example = 'Correct it, or say how dates are written, as in `date_format: "%d/%m/%Y"`.'
-            raise self.fault(wrong, f"is not a date in the format {date_format}", example)
+            raise self.fault(wrong, f"is not a date in the format {date_format}", example, may_be_no_data=True)
         return times[positions], date_format
 
     def check_is_measurement(self, values: NDArray[np.float64], is_only_feature: bool) -> None:

@@ -33,6 +33,8 @@ from uqjobs.files import located
 
 type Masks = dict[str, NDArray[np.bool_]]
 
+NO_TARGET = "no target"
+
 log = logging.getLogger("uqjobs")
 
 
@@ -76,7 +78,8 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
                 likely_codes |= _name_likely_code(column, values, settings)
         x[position] = with_gaps(values, gaps[name])
         categories.append(labels)
-    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers)):
+    targetless = np.cumsum(kept)[dropped.get(NO_TARGET, [])]
+    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers, targetless)):
         skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
         raise InputError(
             f"Row {sheet.cells.index[summary[0]]} {summary[1]}. Remove all such rows{skip}. "
@@ -107,7 +110,7 @@ def _markers_kept(name: str, chosen: Chosen) -> set[str]:
 def _rows_to_drop(columns: dict[str, Column], gaps: Masks, chosen: Chosen, settings: FrameSettings) -> Masks:
     """The rows for each reason. No row is under two."""
     if fills_gaps(settings):
-        dropped = {"no target": (lost := gaps[chosen.target])}
+        dropped = {NO_TARGET: (lost := gaps[chosen.target])}
         # A row of unknown group or time may belong with the test rows, so training on it could leak.
         for name in filter(None, (chosen.groups, chosen.by if settings.shift in ("group", "time") else None)):
             dropped.setdefault(f"no value of {name}", gaps[name] & ~lost)
