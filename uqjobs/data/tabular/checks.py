@@ -157,7 +157,7 @@ def _totals(columns: Sequence[Values], dropped: Rows) -> Iterator[int]:
             summed = np.r_[: row if side != "below" else 0, row + 1 if side != "above" else len(y) : len(y)]
             if np.count_nonzero(y[summed]) < (5 if side == "both" else 10):
                 continue
-            filled = _comparable(columns, row, summed, dropped)
+            filled = _comparable(columns, int(row), summed, dropped)
             is_sum = [_is_sum(values[row], values[summed]) for values in filled]
             # Small whole numbers add up by chance, but then not to more than each of them.
             is_beyond = [abs(values[row]) > np.abs(_known(values[summed])).max(initial=0) for values in filled]

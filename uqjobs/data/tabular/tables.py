@@ -63,7 +63,8 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
     groups = columns[chosen.groups].categories()[0] if chosen.groups else None
     x = np.empty((len(chosen.features), len(y)))
     categories: list[list[str] | None] = []
-    likely_codes, formats, numbers = {}, set(), []
+    likely_codes: dict[str, float] = {}
+    formats, numbers = set(), []
     for position, name in enumerate(chosen.features):
         column, labels = columns.pop(name), None
         if gaps[name].all():
