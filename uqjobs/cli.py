@@ -135,6 +135,7 @@ def predict(
     missing_values: Annotated[str | None, typer.Option(metavar="A,B", help="Codes for a missing value.")] = None,
     row_names: Annotated[bool | None, typer.Option("--row-names", help="Rows start with an unnamed label.")] = None,
     short_rows: Annotated[bool | None, typer.Option("--short-rows", help="Rows may omit their last cells.")] = None,
+    date_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="How dates are written.")] = None,
 ) -> None:
     """Apply a saved model to a new table. It is read as the training table was, where that fits."""
     lists = {"columns": columns, "skip_rows": skip_rows, "missing_values": missing_values}
@@ -147,6 +148,7 @@ def predict(
         "sheet": sheet,
         "row_names": row_names,
         "short_rows": short_rows,
+        "date_format": date_format,
     }
     given = {key: value for key, value in reading.items() if value is not None}
     try:

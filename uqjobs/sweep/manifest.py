@@ -18,7 +18,7 @@ from uqjobs.sweep.training import TrainSettings
 
 MANIFEST_VERSION = 2
 _SECTIONS = ("data", "model", "train", "method")
-_ONCE_LOADER_ARGUMENTS = ("groups", "missing_values", "allow")  # in format 1 they were not data settings
+_ONCE_LOADER_ARGUMENTS = ("groups", "dates", "missing_values", "allow")  # in format 1 they were not data settings
 
 
 def write_manifest(folder: Folder, sweep: Sweep) -> None:
