@@ -117,15 +117,14 @@ def _uninitialised(shape, strides, dtype):
 
 def _launcher(size_hints, triton_meta, **_):
     """Stands in for Inductor's autotuner, which would time several block sizes on the device."""
-    signature = triton_meta["signature"]
-    axes = {name: name.removesuffix("BLOCK").lower() for name, kind in signature.items() if kind == "constexpr"}
+    axes = {name: name.removesuffix("BLOCK").lower() for name in triton_meta["signature"] if name.endswith("BLOCK")}
     # The interpreter takes as long for a block as for an element.
     blocks = {name: min(size_hints[axis], 2 ** (16 // len(size_hints))) for name, axis in axes.items()}
 
     def grid(named):
         return [math.ceil(named[f"{x}numel"] / blocks[f"{x.upper()}BLOCK"]) for x in "xyz" if f"{x}numel" in named]
 
-    return partial(_interpreted, signature, blocks, grid)
+    return partial(_interpreted, triton_meta, blocks, grid)
 
 
 def _combined_launcher(triton_meta, inductor_meta, **_):
@@ -133,11 +132,12 @@ def _combined_launcher(triton_meta, inductor_meta, **_):
     parts = inductor_meta["combo_grid_meta"]
     sizes = (parts[f"xnumel_{index}"] for index in range(parts["num_kernels"]))
     programs = sum(math.ceil(size / parts["default_config"]["XBLOCK"]) for size in sizes)
-    return partial(_interpreted, triton_meta["signature"], {}, lambda _: [programs])
+    return partial(_interpreted, triton_meta, {}, lambda _: [programs])
 
 
-def _interpreted(signature, blocks, grid, kernel):
-    source = triton.compiler.ASTSource(kernel, signature, dict.fromkeys(blocks, 16))
+def _interpreted(triton_meta, blocks, grid, kernel):
+    signature = triton_meta["signature"]
+    source = triton.compiler.ASTSource(kernel, signature, triton_meta["constants"] | dict.fromkeys(blocks, 16))
     assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
     interpreted = interpreter.InterpretedFunction(kernel.fn)
 

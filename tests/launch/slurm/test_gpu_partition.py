@@ -22,7 +22,8 @@ def profile(tmp_path):
 @pytest.mark.usefixtures("slurm")
 def test_the_check_tries_every_path_on_a_node(profile, tmp_path):
     _, found = check(tmp_path, "--cluster", profile)
-    assert all(ok for subject, (ok, _) in found.items() if subject != "speed"), found  # the interpreter is too slow
+    failed = [f"{subject}: {text}" for subject, (ok, text) in found.items() if not ok and subject != "speed"]
+    assert not failed, "\n".join(failed)  # the interpreter is too slow for any timed run to finish
     assert set(found) >= {"Slurm", "job", "folder", "Python", "torch", "driver", "GPU", "compiler", "speed"}
     assert all("agrees" in found[path][1] for path in ("compiled+graph", "graph", "eager", "single"))
 
