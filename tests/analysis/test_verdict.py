@@ -31,6 +31,30 @@ def test_seeds_on_one_split_are_said_not_to_cover_the_split(results, table):
     assert warning not in verdict_on(results(seeds=3, methods=TWO))
 
 
+@pytest.mark.parametrize(("seeds", "rounding"), [(3, 1e-15), (8, 0)])
+def test_seeds_that_repeat_one_fit_give_no_interval_and_no_test(results, table, seeds, rounding):
+    def outcome(run, noise):
+        return {"linear": 3, "gp": 3.001}[run.setting.label] + rounding * run.seed
+
+    folder = results(outcome, seeds=seeds, data=table | {"splits": 1}, methods=["linear", "gp"])
+    findings, verdict = analyse(folder), verdict_on(folder)
+    assert findings.summary["nll"].tolist() == pytest.approx([3, 3.001])
+    assert findings.summary[["nll_se", "nll_low", "nll_high"]].isna().all(axis=None)
+    assert findings.comparisons[["low", "high", "p"]].isna().all(axis=None)
+    assert "linear has the lowest NLL, 3.00; no difference could be tested" in verdict
+    assert "the same score for linear and gp" in verdict and "detectably" not in verdict
+
+
+@pytest.mark.parametrize(("gap", "words"), [(0.01, "no detectable difference"), (1, "than ensemble on this one split")])
+def test_a_fixed_score_is_tested_against_the_spread_of_one_that_varies(results, table, gap, words):
+    def outcome(run, noise):
+        return 3 + (gap + 0.1 * (-1) ** run.seed) * (run.setting.label == "ensemble")
+
+    folder = results(outcome, seeds=8, data=table | {"splits": 1}, methods=["linear", "ensemble"])
+    assert analyse(folder).summary["nll_low"].isna().tolist() == [True, False]
+    assert words in verdict_on(folder)
+
+
 @pytest.mark.parametrize(("best", "edge"), [(0, None), (0.01, None), (0.1, "the largest p (0.1) for dropout (5/5")])
 def test_choices_at_an_edge_are_named_unless_it_is_zero(results, table, best, edge):
     methods = {"dropout": {"p": {"grid": [0, 0.01, 0.1]}}}

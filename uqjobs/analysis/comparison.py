@@ -70,6 +70,14 @@ class MethodResult:
         return dict(zip(METRICS, means.T, strict=True))
 
     @cached_property
+    def unvarying(self) -> set[str]:
+        """The metrics in which seeds on the same rows all score alike, and so only repeat one measurement."""
+        if not self.comparison.same_rows:
+            return set()
+        present = {name: values[~np.isnan(values)] for name, values in self.scores.items()}
+        return {name for name, values in present.items() if statistics.is_repeated(values)}
+
+    @cached_property
     def row(self) -> dict[str, Any]:
         """Of the summary."""
         comparison, replicates = self.comparison, set(self.comparison.replicate_of[self._chosen_with("ok")])
@@ -84,6 +92,9 @@ class MethodResult:
             if metric.heavy_tailed:
                 median = statistics.median_interval(self.scores[name], comparison.overlap)
                 row[metric.centre], row[f"{metric.centre}_low"], row[f"{metric.centre}_high"] = median
+            if name in self.unvarying:
+                row[f"{name}_se"] = np.nan
+                row |= {f"{centre}_{end}": np.nan for centre in (name, metric.centre) for end in ("low", "high")}
         return row
 
     def estimate(self, metric: Metric) -> Estimate:
@@ -106,6 +117,7 @@ class Comparison:
         self.data: DataRef = max((each.data for each in planned.settings_on(self.dataset)), key=lambda d: len(d.sizes))
         splits = runs["split"].unique()
         self.unit = "split" if len(splits) > 1 else "seed"
+        self.same_rows = self.unit == "seed" and not self.data.drawn_per_seed  # so replicates differ in training alone
         # Each run's values as arrays too: a table can have thousands of rows, and slicing a frame is slow.
         self.replicate_of, self.replicates = pd.factorize(runs[self.unit], sort=True)
         self.status_of = pd.Index(STATUSES).get_indexer(runs["status"])
@@ -149,6 +161,8 @@ class Comparison:
             p = metric.test(first, second, self.overlap)
             wins = statistics.share_lower(metric.sign * first, metric.sign * second)
             gap = metric.estimate(gaps, self.overlap)
+            if metric.name in better.unvarying & worse.unvarying:
+                p, gap = np.nan, Estimate(gap.value)
             rows.append((self.dataset, metric.name, better.name, worse.name, paired, *gap, p, np.nan, wins, False))
         pairs = pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
         p_holm = statistics.holm(pairs["p"].to_numpy(float))

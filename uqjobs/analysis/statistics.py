@@ -73,6 +73,11 @@ def paired_rank_test(first: Values, second: Values, overlap: float) -> float:
     return float(np.maximum(paired_t_test(ranks[0], ranks[1], overlap), _sign_flip_floor(ranks[0] - ranks[1])))
 
 
+def is_repeated(values: Values) -> bool:
+    """Whether there are several values, which differ by no more than the rounding of 32-bit numbers."""
+    return len(values) > 1 and bool(np.isclose(values, values[0], rtol=1e-6, atol=0).all())
+
+
 def differences(first: Values, second: Values) -> Values:
     """`first - second`, where two infinite scores tie."""
     return np.subtract(first, second, out=np.zeros(len(first)), where=first != second)

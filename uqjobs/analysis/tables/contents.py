@@ -43,7 +43,8 @@ def interval_table(comparison: Comparison) -> Table | None:
         return None
     note = f"Over {counted(len(comparison.replicates), comparison.unit)}"
     note += ", with the Nadeau–Bengio correction for overlapping training sets." if comparison.overlap else "."
-    note += f" A value stands alone where the {comparison.unit}s are too few for an interval."
+    note += f" A value stands alone where the {comparison.unit}s are too few for an interval"
+    note += ", or all give the same score." if comparison.same_rows else "."
     columns = [_scores(comparison, metric, metric.centre, _with_interval) for metric in metrics]
     return _method_table(comparison, "95% intervals", columns, note)
 

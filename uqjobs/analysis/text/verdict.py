@@ -69,11 +69,13 @@ def _claim(comparison: Comparison, metric: Metric) -> str:
     if not beaten:
         other = tied[0] if len(tied) == 1 else "any other method"
         return f"{start}, but there is no detectable difference from {other}."
+    scope = " on this one split" if comparison.same_rows else ""
     if not tied:
-        return f"{start}, and is detectably better than {beaten[0] if len(beaten) == 1 else 'every other method'}."
-    better = listing(beaten, limit=6)
+        better = beaten[0] if len(beaten) == 1 else "every other method"
+        return f"{start}, and is detectably better than {better}{scope}."
     return (
-        f"{start}. It is detectably better than {better}, with no detectable difference from {listing(tied, 'or', 6)}."
+        f"{start}. It is detectably better than {listing(beaten, limit=6)}{scope}, "
+        f"with no detectable difference from {listing(tied, 'or', 6)}."
     )
 
 
@@ -96,11 +98,14 @@ def _replication(comparison: Comparison, methods: int) -> Iterator[str]:
     count, metric = len(comparison.replicates), comparison.main_metric
     if count == 1:
         yield "One seed on one split gives no interval and no test: any order may be luck."
-    elif comparison.unit == "seed" and not comparison.data.drawn_per_seed:
+    elif comparison.same_rows:
         yield (
             "There is one split, so the seeds are the replicates. Intervals and tests cover initial weights, batch "
             "order and sampling, but not the choice of training and test rows: add splits for that."
         )
+    if unvarying := [result.name for result in comparison.results if metric.name in result.unvarying]:
+        untested = ", and no test between two of them" if len(unvarying) > 1 else ""
+        yield f"Every seed gives the same score for {listing(unvarying, limit=6)}, so there is no interval{untested}."
     data = comparison.data.settings
     if comparison.unit == "split" and isinstance(data, RowSettings) and data.by and data.shift != "group":
         yield "Every split holds out the same shifted rows, so what is said of them may not hold for another shift."
