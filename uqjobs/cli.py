@@ -27,9 +27,14 @@ Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder
 
 @app.command()
 def run(
-    sweep: Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep file, or a preset: notebook, cubic, uci.")],
+    sweep: Annotated[
+        str, typer.Argument(metavar="SWEEP|TABLE", help="A sweep file, a preset (notebook, cubic, uci) or a table.")
+    ],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=100 train.epochs=20.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare the usual methods on this column of the table.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The results folder [default: results/NAME].")] = None,
     cluster: Annotated[
@@ -43,11 +48,12 @@ def run(
     debug: Annotated[bool, typer.Option("--debug", help="Train one run in this process, untraced.")] = False,
 ) -> None:
     """Train what the results folder lacks, then build the report."""
-    from uqjobs.launch.terminal import print_debugged, print_outcome
+    from uqjobs.launch.terminal import print_debugged, print_next_steps, print_outcome
 
     outcome = uqjobs.run(
         sweep,
         *overrides or (),
+        target=target,
         out=out,
         cluster=cluster,
         wait=wait,
@@ -60,6 +66,8 @@ def run(
     if debug:
         print_debugged(outcome.directory)
     print_outcome(outcome)
+    if target is not None and not (dry_run or debug):
+        print_next_steps(outcome, {"--out": out, "--cluster": cluster})
     raise typer.Exit(0 if outcome.ok else 1)
 
 

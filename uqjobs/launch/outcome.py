@@ -32,6 +32,7 @@ class Outcome:
     rescored: int = 0  # runs that this call scored here from saved models, with no training
     report: "Report | None" = None
     plan: DryRun | None = None  # only from a dry run
+    sweep_file: Path | None = None  # where the sweep that was made for a table is written
 
     @property
     def ok(self) -> bool:

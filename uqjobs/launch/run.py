@@ -30,6 +30,7 @@ from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure
 from uqjobs.store.models import trained_already
 from uqjobs.store.shards import check_ours, mark_ours, remove_leftovers, set_aside_damage
+from uqjobs.sweep.from_table import is_table, load_table_sweep
 from uqjobs.sweep.load import LoadedSweep, load_sweep
 from uqjobs.sweep.manifest import sweep_from_json, write_manifest
 from uqjobs.sweep.replacing import runs_left_out
@@ -41,6 +42,7 @@ log = logging.getLogger("uqjobs")
 def run(
     sweep: str | Path | Mapping[str, Any],
     *overrides: str,
+    target: str | None = None,
     out: str | Path | None = None,
     cluster: str | Path | Mapping[str, Any] | None = None,
     wait: bool = False,
@@ -54,6 +56,8 @@ def run(
 
     `sweep` is a file, a preset's name or a mapping, and `overrides` are like `"train.epochs=20"`. With `cluster`, a
     profile's file or a mapping, the runs go to Slurm and the call returns at once unless `wait` is set.
+    With `target`, `sweep` is a table's file: the usual methods are compared on that column, and their sweep is written
+    to the working directory, as the outcome's `sweep_file`.
     `debug` trains one run in this process instead, into the subfolder `debug`, and lets its exceptions through.
     Bad input raises `InputError`. Runs that fail do not raise: see the outcome's `ok` and `status.failures`.
     """
@@ -63,7 +67,8 @@ def run(
     if debug and (cluster or dry_run):
         raise InputError("--debug trains one run here, so it goes with neither --cluster nor --dry-run.")
     profile = None if debug else _choose_profile(cluster, dry_run)
-    loaded = load_sweep(sweep, overrides)
+    from_table = load_table_sweep(sweep, target, overrides) if target is not None or is_table(sweep) else None
+    loaded = from_table.loaded if from_table else load_sweep(sweep, overrides)
     directory = Path(out).expanduser() if out is not None else Path("results", loaded.sweep.name)
     folder = Folder(directory.absolute())
     check_ours(folder)
@@ -100,6 +105,7 @@ def run(
         return Outcome(directory, tally(folder, runs, stored, jobs), plan=replace(plan, rescored=len(request.saved)))
 
     mark_ours(folder)
+    sweep_file = from_table.write() if from_table else None
     trained = submitted = rescored = 0
     failures: list[Failure] = []
     with as_sole_launcher(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):
@@ -119,7 +125,8 @@ def run(
     if wait and jobs.active:
         jobs, stored = follow(folder, runs), read_stored(folder)
 
-    outcome = Outcome(directory, tally(folder, runs, stored, jobs, unrecorded=failures), trained, submitted, rescored)
+    found = tally(folder, runs, stored, jobs, unrecorded=failures)
+    outcome = Outcome(directory, found, trained, submitted, rescored, sweep_file=sweep_file)
     disk_full = any(failure.cause == "disk full" for failure in failures)
     under_way = outcome.status.running or outcome.status.queued
     if report and (outcome.status.ok or outcome.status.diverged) and not under_way and not disk_full:

@@ -10,9 +10,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from uqjobs.folder import Folder
 from uqjobs.launch.outcome import DryRun, Outcome
 from uqjobs.launch.slurm.jobs import describe_wait
 from uqjobs.launch.status import STATES, Counts, Status
+from uqjobs.sweep.manifest import read_manifest
 
 MOST_FAILURES_SHOWN = 10
 DEBUGGED = ("status", "best_epoch", "val_nll", "val_rmse")  # not test scores, which should decide nothing
@@ -36,6 +38,18 @@ def print_outcome(outcome: Outcome) -> None:
     _print_failures(status)
     if status.jobs:
         print(f"Follow the jobs with: uqjobs status {shlex.quote(str(outcome.directory))}")
+
+
+def print_next_steps(outcome: Outcome, options: dict[str, Path | None]) -> None:
+    """After a run on a table. `options` are those that the sweep file must be run with to go on in the same place."""
+    if outcome.sweep_file:
+        given = [word for option, value in options.items() if value for word in (option, str(value))]
+        print(f"\nTo change the comparison, edit {outcome.sweep_file}, then:")
+        print(f"  {shlex.join(['uqjobs', 'run', str(outcome.sweep_file), *given])}")
+    status = outcome.status
+    if (status.ok or status.jobs) and read_manifest(Folder(outcome.directory)).settings[0].save_model:
+        print(f"To predict for new rows{', once the jobs have ended' if status.jobs else ''}:")
+        print(f"  uqjobs predict {shlex.quote(str(outcome.directory))} new.csv --out predictions.csv")
 
 
 def print_debugged(directory: Path) -> None:

@@ -78,33 +78,56 @@ class Document(Settings):
 def read_document(source: str | Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[Document, Path]:
     """The sweep, and the folder that its paths are relative to."""
     path = None if isinstance(source, Mapping) else _find(source)
+    values = read_values(path or source)
+    apply_overrides(values, overrides)
+    document = check_document(values, path.stem if path else "sweep")
+    return document, path.absolute().parent if path and path.parent != PRESETS else Path.cwd()
+
+
+def read_values(source: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    path = None if isinstance(source, Mapping) else Path(source)
     try:
         values = parse_yaml(_read(path) if path else json.dumps(source, default=_plain, ensure_ascii=False))
         if not isinstance(values, dict):
-            raise InputError("It is empty." if values is None else "It must be a mapping with `data` and `methods`.")
+            needs = "It must be a mapping with `data` and `methods`. If it is a table, give --target."
+            raise InputError("It is empty." if values is None else needs)
     except (InputError, OSError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path or 'The sweep'}: {error}") from error
+    return values
+
+
+def apply_overrides(values: dict[str, Any], overrides: Sequence[str]) -> None:
     _label_listed_methods(values)
     for override in overrides:
         apply_override(values, override)
         _label_listed_methods(values)
-    document = validate(Document, {"name": path.stem if path else "sweep", **values}, lambda key: key)
+
+
+def check_document(values: dict[str, Any], default_name: str) -> Document:
+    document = validate(Document, {"name": default_name, **values}, lambda key: key)
     for section in ("data", "model", "train"):
         check_axes(values.get(section), section)
     for label, entry in document.method_entries().items():
         check_axes(entry, f"methods.{label}")
-    return document, path.absolute().parent if path and path.parent != PRESETS else Path.cwd()
+    return document
+
+
+def is_preset(source: str | Path) -> bool:
+    return str(source) in _presets() and not Path(source).is_file()
+
+
+def _presets() -> dict[str, Path]:
+    return {preset.stem: preset for preset in sorted(PRESETS.glob("*.yaml"))}
 
 
 def _find(source: str | Path) -> Path:
     path = located(Path(), str(source))
-    presets = {preset.stem: preset for preset in sorted(PRESETS.glob("*.yaml"))}
-    if str(source) in presets and not path.is_file():
-        return presets[str(source)]
+    if is_preset(source):
+        return _presets()[str(source)]
     if not path.exists() or path.is_dir():
         neighbours = sorted(str(file) for file in path.parent.glob("*.y*ml"))
         raise InputError(
-            f"There is no sweep file or preset {str(source)!r}. {suggest(source, [*presets, *neighbours])}"
+            f"There is no sweep file or preset {str(source)!r}. {suggest(source, [*_presets(), *neighbours])}"
         )
     return path
 

@@ -10,7 +10,7 @@ from uqjobs.data.sources import Sources
 from uqjobs.data.stored import store
 from uqjobs.folder import Folder
 from uqjobs.own_code import Snapshot
-from uqjobs.sweep.document import read_document
+from uqjobs.sweep.document import Document, read_document
 from uqjobs.sweep.expansion import expand_sweep
 from uqjobs.sweep.runs import Sweep
 from uqjobs.sweep.variants import Variants
@@ -34,7 +34,11 @@ class LoadedSweep:
 
 def load_sweep(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> LoadedSweep:
     """`source` is a sweep file, the name of a preset, or what such a file would hold."""
-    document, base = read_document(source, overrides)
+    return load_document(*read_document(source, overrides))
+
+
+def load_document(document: Document, base: Path) -> LoadedSweep:
+    """`base` is the folder that its paths are relative to."""
     sources, variants = Sources(base), Variants(base)
     sweep = expand_sweep(document, sources, variants)
     return LoadedSweep(sweep, list(sources.tables.values()), list(variants.snapshots.values()))
