@@ -39,7 +39,8 @@ def test_it_is_reported_and_predicts_as_it_did(released):
     assert uqjobs.report(released / "results").summary.set_index("method")["nll"].to_dict() == pytest.approx(
         expected["nll"]
     )
-    assert "widened" not in (released / "results" / "report" / "summary.md").read_text()
+    summary = (released / "results" / "report" / "summary.md").read_text()
+    assert ("widened" in summary) == expected.get("widened", False)
     for method, means in expected["predictions"].items():
         found = uqjobs.predict(released / "results", released / "plant.csv", method=method)
         assert list(found["mean"][: len(means)]) == pytest.approx(means, rel=1e-4)
