@@ -224,7 +224,9 @@ def _agreement(path: str, trial: _Trial, reference: _Trial) -> Finding:
     found = load_runs(trial.root).set_index("run_id").reindex(expected.index)
     if len(absent := expected["method"][found["path"] != path].unique()):
         sequel = "Sweeps go on more slowly without it." if found["path"].notna().all() else "Try --device cpu."
-        return Finding(path, False, f"It fails for {', '.join(absent)}. {' '.join(trial.problems[-1:]).rstrip('.')}. {sequel}")
+        return Finding(
+            path, False, f"It fails for {', '.join(absent)}. {' '.join(trial.problems[-1:]).rstrip('.')}. {sequel}"
+        )
     errors = ((found[COMPARED] - expected[COMPARED]).abs() / (1 + expected[COMPARED].abs())).max(axis=1, skipna=False)
     if len(wrong := expected["method"][~(errors <= TOLERANCE)].unique()):
         cause = f"{', '.join(wrong)}: the scores differ from the CPU's by up to {errors.max():.1g}"

@@ -131,8 +131,9 @@ def _describe_columns(table: Path, entry: Any) -> str:
 
     given = {key: entry[key] for key in Dialect.model_fields if isinstance(entry, dict) and key in entry}
     dialect = validate(Dialect, given, lambda key: f"data.{key}".rstrip("."))
+    names_only = Request((), is_used=lambda _: False, is_text=lambda _: False, is_filled=lambda _: False)
     try:
-        sheet = read_sheet(table, dialect, Request((), is_used=lambda _: False, is_text=lambda _: False, is_filled=lambda _: False))
+        sheet = read_sheet(table, dialect, names_only)
     except InputError as error:
         return f"The columns of {table} cannot be listed. {error}"
     names, half = [repr(name) for name in sheet.cells.columns if name], MOST_COLUMNS_SHOWN // 2
