@@ -9,6 +9,7 @@ import torch
 from tests.pretend_gpu.environment import PRETEND_ONLY
 from tests.training.harness import assert_same_metrics, metrics_of, prepare, small, stop_after, train
 from uqjobs.planning import costs
+from uqjobs.stacking import cuda_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
 from uqjobs.stacking.noise import Phase
 from uqjobs.store.results import load_runs
@@ -107,6 +108,20 @@ def test_a_graph_outlives_more_graphs_than_there_are_streams():
         CudaGraph(lambda x: [x @ x], [matrices], recurrent=False)
     gc.collect()
     assert (lasting(2 * matrices)[0] == 64).all()
+
+
+def test_a_dropped_shape_frees_its_graphs_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "KEPT", 1)
+    gc.collect()
+    gc.disable()
+    try:
+        live = []
+        for units in (8, 9):
+            train(small("single", hidden=(units,), epochs=1), tmp_path / str(units), device="cuda")
+            live.append(len(cuda_graph._live))
+    finally:
+        gc.enable()
+    assert live[0] == live[1] > 0
 
 
 def test_a_run_resumes_alone_from_a_packs_checkpoint(tmp_path):

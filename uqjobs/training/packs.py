@@ -1,5 +1,6 @@
 """The pack trainer: train some runs of one group, from their checkpoints if they have any, and store them."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -89,6 +90,7 @@ class _Job:
             options = replace(options, narrowing=options.narrowing * 2)
         # Outside the handler, whose traceback still holds the memory.
         forget_programs()
+        gc.collect()
         torch.cuda.empty_cache()
         return all(self.run(part, options) for part in parts)
 

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from weakref import proxy
 
 import torch
 from torch import Tensor, nn
@@ -60,18 +62,18 @@ class Programs:
         if setting.code and not self._stackable(setting.label, batch):
             self.options = replace(options, path="single")
         self.plan = self._plan(batch)
-        self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trial_calls)
+        # A bound method would make a cycle, and a dropped shape's graphs would keep their memory and streams.
+        self._trials = partial(Programs._trial_calls, proxy(self))
+        self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trials)
         seldom = self._plan(batch, eager=True)  # a few dozen calls would not earn back a compilation
-        self.loss = Stacked(
-            self.one_step.loss, self._plan(min(batch, LOSS_ROWS), eager=True), trial_calls=self._trial_calls
-        )
-        self.collect = Stacked(self.one_step.collect, seldom, trial_calls=self._trial_calls)
+        self.loss = Stacked(self.one_step.loss, self._plan(min(batch, LOSS_ROWS), eager=True), trial_calls=self._trials)
+        self.collect = Stacked(self.one_step.collect, seldom, trial_calls=self._trials)
         self._predictors: dict[BlockPlan, Stacked] = {}
 
     def predictor(self, rows: int) -> Stacked:
         """Predicts so many rows at a time. Memory sets the width of a GPU's blocks, so more rows make them narrower."""
         plan = self._plan(rows) if self.plan.device == "cuda" else self.plan
-        return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trial_calls))
+        return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trials))
 
     def enter(self, block: Block, keys: Tensor) -> None:
         """Get ready to compute `block`, given the key of every network that it could hold."""
