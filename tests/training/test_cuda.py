@@ -110,6 +110,18 @@ def test_a_graph_outlives_more_graphs_than_there_are_streams():
     assert (lasting(2 * matrices)[0] == 64).all()
 
 
+def test_no_garbage_is_collected_during_a_capture():
+    collecting = {}
+
+    def program(x):
+        collecting[torch.cuda.is_current_stream_capturing()] = gc.isenabled()
+        return [x + 1]
+
+    CudaGraph(program, [torch.ones(2, device="cuda")], recurrent=False)
+    assert collecting == {False: True, True: False}
+    assert gc.isenabled()
+
+
 def test_a_dropped_shape_frees_its_graphs_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "KEPT", 1)
     gc.collect()

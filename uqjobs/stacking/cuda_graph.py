@@ -1,6 +1,8 @@
 """Replay a program's kernels with one launch."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from weakref import WeakSet
 
 import torch
@@ -29,7 +31,7 @@ class CudaGraph:
         with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_CALLS):
                 program(*self.inputs)
-            with torch.cuda.graph(self.graph, stream=self.stream):
+            with _no_garbage_collection(), torch.cuda.graph(self.graph, stream=self.stream):
                 self.outputs = list(program(*self.inputs))
                 if recurrent:
                     self.outputs = [old.copy_(new) for old, new in zip(self.inputs, self.outputs, strict=False)]
@@ -43,6 +45,18 @@ class CudaGraph:
         self.latest = tensors
         self.graph.replay()
         return self.outputs if self.recurrent else [output.clone() for output in self.outputs]
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Destroying an old graph or unloading a Triton kernel would spoil the capture (pytorch#161037)."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _unused_stream() -> torch.cuda.Stream:
