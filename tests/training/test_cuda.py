@@ -136,6 +136,18 @@ def test_a_dropped_shape_frees_its_graphs_at_once(tmp_path, monkeypatch):
     assert live[0] == live[1] > 0
 
 
+def test_convolutions_are_repeatable_and_in_full_precision_while_a_pack_trains(tmp_path):
+    cudnn, seen = torch.backends.cudnn, set()
+    folder, (group,) = prepare(small("single", epochs=1), tmp_path, device="cuda")
+
+    def note():
+        seen.add((cudnn.enabled, cudnn.deterministic, cudnn.allow_tf32))
+
+    assert train_pack(folder, group.runs, device="cuda", compiled=False, should_stop=note)
+    assert seen == {(True, True, False)}
+    assert not cudnn.deterministic
+
+
 def test_a_run_resumes_alone_from_a_packs_checkpoint(tmp_path):
     sweep = small("ensemble", seeds=4, epochs=8)
     folder, (group,) = prepare(sweep, tmp_path / "stopped", device="cuda")

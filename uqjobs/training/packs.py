@@ -4,8 +4,9 @@ import gc
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +59,9 @@ def train_pack(
     for run in runs:  # a run that has begun keeps its arithmetic, even if the sweep has grown since
         paths = PATHS[device][0 if begun.get(run.run_id, compiled) else 1 :]
         by_path.setdefault(paths[min(skipped_paths, len(paths) - 1)], []).append(run)
-    with small_tensor_arithmetic():
+    # Left alone, cuDNN rounds a convolution's inputs to 10 bits, and sums its gradients in no fixed order.
+    exact = partial(torch.backends.cudnn.flags, enabled=True, deterministic=True, allow_tf32=False)
+    with small_tensor_arithmetic(), exact() if device == "cuda" else nullcontext():
         return all(job.run(part, Options(device, path)) for path, part in by_path.items())
 
 
