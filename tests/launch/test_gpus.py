@@ -70,8 +70,10 @@ def test_five_dropout_runs_on_20_000_test_rows_take_under_2_gib(tmp_path):
 @pytest.mark.cuda
 @PRETEND_ONLY
 def test_workers_are_started_afresh_where_something_has_started_cuda_in_the_pool(tmp_path):
-    ran = run(ONE_METHOD, tmp_path, "--no-report", environment=pretending(fault="started early"))
+    (peaks := tmp_path / "peaks").mkdir()
+    ran = run(ONE_METHOD, tmp_path, "--no-report", environment=pretending(fault="started early", peaks=str(peaks)))
     assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "0" in {path.name.split("-")[0] for path in peaks.iterdir()}  # the worker saw its own GPU alone
     assert set(assert_matches_the_cpu(ONE_METHOD, tmp_path)["path"]) == {"graph"}
 
 

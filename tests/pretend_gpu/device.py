@@ -62,9 +62,7 @@ class Allocation:
         if state.bytes > state.peak:
             state.peak = state.bytes
             if options.peaks:
-                Path(options.peaks, f"{os.environ.get('CUDA_VISIBLE_DEVICES')}-{os.getpid()}").write_text(
-                    str(state.peak)
-                )
+                Path(options.peaks, f"{state.visible}-{os.getpid()}").write_text(str(state.peak))
 
 
 class OnGpu(torch.Tensor):
@@ -185,8 +183,9 @@ def capturing(graph, stream=None):
 
 
 def _start():
-    """Like cuInit, which no child of this process can repeat."""
-    state.owner = state.owner or os.getpid()
+    """Like cuInit, which reads CUDA_VISIBLE_DEVICES once, and which no child of this process can repeat."""
+    if not state.owner:
+        state.owner, state.visible = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if state.owner != os.getpid():
         raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
 

@@ -163,6 +163,8 @@ class Pool:
 
     def _start_worker(self, gpu: str | None) -> None:
         if self.schedulers[gpu].has_work and not self.stopping.value:
+            # Set here, as a spawned worker's imports may start CUDA, which reads it only once. Estimators get no GPU.
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpu or ""
             process, connection = _start(worker.work, self.request, self.groups, gpu, self.stopping)
             self.workers[connection] = Worker(process, connection, gpu)
             self._assign_pack(self.workers[connection])

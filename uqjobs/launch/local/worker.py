@@ -37,7 +37,6 @@ def work(
 ) -> None:
     """Serve the pool until it sends None, or a pack fails: after that, CUDA may be unusable in this process."""
     _join(pool)
-    os.environ["CUDA_VISIBLE_DEVICES"] = gpu or ""  # so that no estimator takes a GPU from the networks
     while assigned := pool.recv():
         pack, skipped_paths = assigned
         group = groups[pack.group]
