@@ -1,4 +1,4 @@
-"""Sending an request to Slurm: whole or not at all."""
+"""Sending a request to Slurm: whole or not at all."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ log = logging.getLogger("uqjobs")
 
 @dataclass
 class SlurmSubmitter:
-    """What an request needs of the cluster. Making one changes nothing."""
+    """What a request needs of the cluster. Making one changes nothing."""
 
     request: TrainingRequest
     profile: Profile
