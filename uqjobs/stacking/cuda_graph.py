@@ -49,7 +49,7 @@ class CudaGraph:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Destroying an old graph or unloading a Triton kernel would spoil the capture (pytorch#161037)."""
+    """Destroying an old graph or unloading a Triton kernel would invalidate the capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
