@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-cuda test-slurm lint bench gpu soak
+.PHONY: demo install test test-slow test-cuda test-slurm lint bench gpu soak
 
 demo: $(INSTALLED)
 	$(BIN)/uqjobs run cubic
@@ -11,7 +11,10 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slurm and not cuda'
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slurm and not cuda and not slow'
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm

@@ -22,6 +22,7 @@ def test_the_tutorials_table_is_reproduced():
     assert gaussian == pytest.approx((19.5195, 612.5783), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_notebook_preset_is_distributed_as_the_plain_loop(tmp_path):
     plain = [replay(seed) for seed in range(100)]
     packed = train("notebook", tmp_path, "seeds=500")
