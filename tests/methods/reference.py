@@ -1,6 +1,5 @@
 """probly's tutorial comparison as a plain loop on the global generator, through our data, methods and metrics."""
 
-import numpy as np
 import torch
 from probly.method import ensemble
 
@@ -58,5 +57,5 @@ def _score(method, models, problem):
         predictive = Mixture(mean, aleatoric, epistemic, df)
     points = metrics.describe(predictive, None) | metrics.score(predictive, None, y)
     columns = {name: value.numpy() for name, value in points.items()}
-    found = metrics.run_metrics(columns, y.numpy(), problem.truth[np.newaxis], problem.ood[np.newaxis])
+    found = metrics.run_metrics(columns, [problem])
     return {name: value.item() for name, value in found.items()}

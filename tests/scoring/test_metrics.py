@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy import optimize, stats
 
+from uqjobs.data.problem import Part, Problem
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import fit_conformal, fit_noise, fit_stretch
 from uqjobs.scoring.predictive import Mixture
@@ -15,7 +16,9 @@ def gaussians(mean, aleatoric, epistemic=0.0):
 
 def metrics_of(predictive, y, ood=None, scores=None):
     points = metrics.describe(predictive, scores) | metrics.score(predictive, scores, torch.tensor(y))
-    return metrics.run_metrics({name: value.numpy() for name, value in points.items()}, y, y, ood)
+    parts = [Part(np.zeros((len(run), 1), np.float32), run, np.arange(len(run))) for run in y]
+    problems = [Problem(*[part] * 4, 0.0, 1.0, {}, None if ood is None else ood[run]) for run, part in enumerate(parts)]
+    return metrics.run_metrics({name: value.numpy() for name, value in points.items()}, problems)
 
 
 def test_closed_forms_of_a_gaussian_that_is_twice_too_wide():

@@ -84,11 +84,7 @@ class Evaluation:
         healthy = np.logical_and.reduce([healthy, *map(np.isfinite, decisive)])
 
         points = self._test_points(final, calibration)
-        problems = [rows.problems[run] for run in self.runs.tolist()]
-        y_test = np.stack([problem.test.y for problem in problems])
-        truth = y_test if problems[0].truth is None else np.stack([problem.truth for problem in problems])
-        ood = None if problems[0].ood is None else np.stack([problem.ood for problem in problems])
-        found |= metrics.run_metrics(points, y_test, truth, ood)
+        found |= metrics.run_metrics(points, [rows.problems[run] for run in self.runs.tolist()])
         if (noise_var := calibration.noise_var) is not None:
             noise_var = noise_var if calibration.stretch is None else noise_var * calibration.stretch**2
             found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])

@@ -1,10 +1,13 @@
 """Scores of each point, and the metrics of each run. Points have the shape `(runs, rows)`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from uqjobs.data.problem import Problem
 from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles
 from uqjobs.scoring.levels import INTERVALS, QUANTILES
 from uqjobs.scoring.predictive import Predictive
@@ -73,10 +76,11 @@ def error_metrics(points: Columns, truth: NDArray[np.float64]) -> Columns:
     return {"rmse": np.sqrt(np.square(error).mean(1)), "mae": np.abs(error).mean(1), "nll": points["nll"].mean(1)}
 
 
-def run_metrics(
-    points: Columns, y: NDArray[np.float64], truth: NDArray[np.float64], ood: NDArray[np.bool_] | None
-) -> Columns:
-    """Each run's test metrics, `(runs,)`. NaN marks a mean over no points."""
+def run_metrics(points: Columns, problems: Sequence[Problem]) -> Columns:
+    """Each run's metrics on its problem's test rows, `(runs,)`. NaN marks a mean over no points."""
+    y = np.stack([problem.test.y for problem in problems])
+    truth = y if problems[0].truth is None else np.stack([problem.truth for problem in problems])
+    ood = None if problems[0].ood is None else np.stack([problem.ood for problem in problems])
     metrics = error_metrics(points, truth)
     for name in ("nll_gaussian", "crps", "aleatoric_var", "epistemic_var"):
         metrics[name] = points[name].mean(1)
