@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.encoding import encoded_problem, number_input
+from uqjobs.data.layout import Layout, Span
 from uqjobs.data.problem import PlotPoints, Problem, Sizes
 from uqjobs.data.settings import CubicSettings
 from uqjobs.data.splits import split_drawn_rows
@@ -32,6 +33,10 @@ def draw_cubic(settings: CubicSettings, seed: int) -> Draw:
 
 def cubic_sizes(settings: CubicSettings) -> Sizes:
     return Sizes(len(settings.powers), *map(len, split_drawn_rows(settings)[:4]))
+
+
+def cubic_layout(settings: CubicSettings) -> Layout:
+    return (Span("number", len(settings.powers)),)
 
 
 def cubic_problem(settings: CubicSettings, draw: Draw) -> Problem:

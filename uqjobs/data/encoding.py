@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.dates import on_circle, shown, supported_cycles
-from uqjobs.data.problem import Part, Problem
-from uqjobs.data.splits import Split
+from uqjobs.data.layout import layout_of, width_of
+from uqjobs.data.problem import Parsed, Part, Problem
+from uqjobs.data.splits import Rows, Split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,47 +49,58 @@ def number_input(column: str, training_values: NDArray, standardize: bool, power
 def robust_input(column: str, training_values: NDArray[np.float64]) -> Input:
     """Standardised on the values that are not wild, which in most columns is all of them."""
     low, high = linear_range(training_values)
-    is_wild = (training_values < low) | (training_values > high)
-    usual = training_values[~is_wild] if is_wild.any() else training_values
+    wild = is_wild(training_values, (low, high))
+    usual = training_values[~wild] if wild.any() else training_values
     spec = number_input(column, usual, standardize=True) | {"linear": [low, high]}
     return spec | {"scale": (high - low) / 2} if is_constant(usual) else spec
 
 
-def feature_input(
-    column: str,
-    known: NDArray[np.float64],
-    categories: list[str] | None,
-    is_date: bool,
-    flagged: bool,
-    scaling: Scaling,
-) -> Input:
-    """`known` are the values that the training rows have, and `flagged` says whether some have none."""
-    if categories is not None:
-        counts = np.bincount(known.astype(int))
-        seen = np.flatnonzero(counts)
-        # With a flag, a gap is one more category. Without, it is taken for the commonest.
-        fill = -1 if flagged else int(counts[seen].argmax())
-        return {"column": column, "categories": [categories[at] for at in seen], "fill": fill, "flagged": flagged}
-    if is_date:  # seconds since 1970 are of no use to a network unscaled
-        spec = robust_input(column, known) | {"cycles": supported_cycles(known)}
-    else:
-        spec = robust_input(column, known) if scaling == "robust" else number_input(column, known, scaling == "plain")
+def feature_inputs(parsed: Parsed, names: Sequence[str], train: Rows, scaling: Scaling | None) -> dict[int, Input]:
+    """The entry of each feature that some training row has, by the feature's position.
+
+    Without `scaling`, an entry holds only what decides the layout, so a number without gaps is not even read.
+    """
+    inputs = {}
+    for at, (name, categories) in enumerate(zip(names, parsed.categories, strict=True)):
+        spec: Input = {"column": name}
+        if scaling or categories is not None or parsed.gaps[at] or parsed.is_date(at):
+            if not (known := parsed.known(at, train)).size:
+                continue
+            spec["flagged"] = flagged = len(known) < len(train)
+            if categories is not None:
+                spec |= _categories_seen(known, categories, flagged)
+            elif parsed.is_date(at):
+                spec["cycles"] = supported_cycles(known)
+            if scaling and categories is None:
+                # Seconds since 1970 are of no use to a network unscaled.
+                spec |= _scaled_number(name, known, "robust" if parsed.is_date(at) else scaling)
+        inputs[at] = spec
+    return inputs
+
+
+def _categories_seen(known: NDArray[np.float64], categories: list[str], flagged: bool) -> Input:
+    counts = np.bincount(known.astype(int))
+    seen = np.flatnonzero(counts)
+    # With a flag, a gap is one more category. Without, it is taken for the commonest.
+    return {"categories": [categories[at] for at in seen], "fill": -1 if flagged else int(counts[seen].argmax())}
+
+
+def _scaled_number(column: str, known: NDArray[np.float64], scaling: Scaling) -> Input:
+    spec = robust_input(column, known) if scaling == "robust" else number_input(column, known, scaling == "plain")
     middle = (len(known) - 1) // 2  # the lower median is a value that occurs, also in a column of levels
-    return spec | {"fill": float(np.partition(known, middle)[middle]), "flagged": flagged}
+    return spec | {"fill": float(np.partition(known, middle)[middle])}
 
 
-def input_width(spec: Input) -> int:
-    width = len(spec["categories"]) if "categories" in spec else 1 + 2 * len(spec.get("cycles", ()))
-    return width + spec.get("flagged", False)
+def is_wild(values: NDArray[np.float64], linear: Sequence[float]) -> NDArray[np.bool_]:
+    """Whether each value lies outside a linear range. A gap does not."""
+    return (values < linear[0]) | (values > linear[1])
 
 
-def pulled_in(values: NDArray[np.float64], rows: NDArray[np.int64], known: NDArray[np.float64], spec: Input) -> NDArray:
-    """`values`, with those of `rows` that lie outside the linear range moved to the nearest end of `known`."""
-    low, high = spec["linear"]
-    far = rows[(values[rows] < low) | (values[rows] > high)]
-    if far.size:
+def pulled_in(values: NDArray[np.float64], rows: Rows, train: Rows, spec: Input) -> NDArray[np.float64]:
+    """`values`, with the wild ones of `rows` moved to the nearest end of the training rows' range."""
+    if (far := rows[is_wild(values[rows], spec["linear"])]).size:
         values = values.copy()
-        values[far] = values[far].clip(known.min(), known.max())
+        values[far] = values[far].clip(np.nanmin(values[train]), np.nanmax(values[train]))
     return values
 
 
@@ -137,7 +149,7 @@ def _compressed(values: NDArray[np.float64], low: float, high: float) -> NDArray
 
 def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np.float32]:
     """(rows, features). A text column comes as positions in its categories; -1, an unseen one, gives all zeros."""
-    widths = list(map(input_width, inputs))
+    widths = [width_of(layout_of([spec])) for spec in inputs]
     x = np.empty((len(columns[0]), sum(widths)), np.float32)
     start = 0
     for values, spec, width in zip(columns, inputs, widths, strict=True):
@@ -189,7 +201,7 @@ def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float3
                     *(spec["column"], unseen.iloc[0], unseen.size),
                 )
             cells = positions.astype(float).fillna(-1).mask(gaps)
-        elif "linear" in spec and (far := cells[~cells.between(*spec["linear"]) & ~gaps]).size:
+        elif "linear" in spec and (far := cells[is_wild(cells.to_numpy(np.float64), spec["linear"])]).size:
             log.warning(
                 "Column %r has values far outside those of the training rows, such as %s, in %d rows. Their "
                 "predictions may be further off than their intervals say.",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from uqjobs.data.layout import Layout, Span, layout_of
 from uqjobs.data.settings import Chosen
 from uqjobs.digests import digest_of
 from uqjobs.settings import Settings
@@ -107,6 +108,11 @@ class DataRef:
     left_out: tuple[tuple[str, int], ...] = ()  # why rows of the user's table are not in it, and how many
     filled: dict[str, int] = field(default_factory=dict, hash=False)  # the features that have gaps, and how many
     cycles: dict[str, list[str]] = field(default_factory=dict, hash=False)  # of each date feature, in any split
+    layouts: tuple[Layout, ...] = field(default=(), hash=False)  # one for each split, unless the folder is too old
+
+    def layout(self, split: int) -> Layout:
+        """Only networks that treat all inputs alike were trained before layouts were stored."""
+        return self.layouts[split] if self.layouts else (Span("other", self.sizes[split].features),)
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,10 @@ class Problem:
     ood: NDArray[np.bool_] | None = None  # which test rows are shifted, where the split has such a region
     truth: NDArray[np.float64] | None = None  # noise-free test targets; where given, RMSE and MAE are against them
     noise_var: float | None = None  # in original units, where the model is told it
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.encoding["inputs"])
 
     @property
     def standard_noise_var(self) -> float:

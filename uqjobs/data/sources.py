@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from uqjobs.data.cubic import cubic_sizes
+from uqjobs.data.cubic import cubic_layout, cubic_sizes
 from uqjobs.data.dates import PERIODS, shown
-from uqjobs.data.encoding import Input, feature_input, input_width, is_constant, linear_range
+from uqjobs.data.encoding import feature_inputs, is_constant, is_wild, linear_range
+from uqjobs.data.layout import layout_of, width_of
 from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes, SourceTable
 from uqjobs.data.settings import (
     MAX_SPLITS,
@@ -61,7 +62,8 @@ class Sources:
     def reference(self, settings: DataSettings) -> DataRef:
         if isinstance(settings, CubicSettings):
             digest = digest_of({key: value for key, value in identifying(settings).items() if key != "name"})
-            return DataRef(settings, digest, (cubic_sizes(settings),), drawn_per_seed=True)
+            shape, layout = cubic_sizes(settings), cubic_layout(settings)
+            return DataRef(settings, digest, (shape,), drawn_per_seed=True, layouts=(layout,))
         assert isinstance(settings, RowSettings)
         key = settings.model_dump_json(exclude={*_SPLITTING, "name", "splits", "shifted"})
         if key not in self._read:
@@ -76,12 +78,13 @@ class Sources:
         settings = _with_enough_validation_groups(parsed, settings)
         splits = _split_count(parsed, settings)
         recipe = 1 if is_published(settings) else RECIPE
-        sizes, overlap = [], []
+        sizes, layouts, overlap = [], [], []
         cycles: dict[str, set[str]] = {}
         for split in range(splits):
             rows = split_rows(parsed, settings, split, recipe)
-            inputs = _unscaled_inputs(table, rows, split)
-            sizes.append(_checked_sizes(parsed, rows, sum(map(input_width, inputs)), split))
+            inputs = feature_inputs(parsed, chosen.features, rows.train, None).values()
+            layouts.append(layout_of(inputs))
+            sizes.append(_checked_sizes(parsed, rows, width_of(layouts[-1]), split))
             for spec in inputs:
                 if "cycles" in spec:
                     cycles.setdefault(spec["column"], set()).update(spec["cycles"])
@@ -105,6 +108,7 @@ class Sources:
             left_out=tuple(table.left_out.items()),
             filled={name: count for name, count in zip(chosen.features, parsed.gaps, strict=True) if count},
             cycles={name: [cycle for cycle in PERIODS if cycle in found] for name, found in cycles.items()},
+            layouts=tuple(layouts),
         )
 
 
@@ -157,22 +161,10 @@ def _split_count(parsed: Parsed, settings: RowSettings) -> int:
     return BENCHMARKS[settings.dataset].splits if isinstance(settings, UciSettings) else DEFAULT_SPLITS
 
 
-def _unscaled_inputs(table: SourceTable, rows: Split, split: int) -> list[Input]:
-    """As many as a worker will make of this split. A number without gaps is always one, so its values are not read."""
-    parsed, inputs = table.parsed, []
-    for at, (name, categories) in enumerate(zip(table.chosen.features, parsed.categories, strict=True)):
-        if categories is None and not parsed.gaps[at] and not parsed.is_date(at):
-            inputs.append({"column": name})
-        elif (known := parsed.known(at, rows.train)).size:
-            flagged = len(known) < len(rows.train)
-            inputs.append(feature_input(name, known, categories, parsed.is_date(at), flagged, "none"))
-    if not inputs:
-        raise InputError(f"No feature has a value in the training rows of split {split}.")
-    return inputs
-
-
 def _checked_sizes(parsed: Parsed, rows: Split, features: int, split: int) -> Sizes:
     train, validation, calibration, test, _ = rows
+    if not features:
+        raise InputError(f"No feature has a value in the training rows of split {split}.")
     if not len(test):
         raise InputError(f"Split {split} has no test rows.")
     if is_constant(parsed.y[train]):
@@ -188,11 +180,11 @@ def _checked_sizes(parsed: Parsed, rows: Split, features: int, split: int) -> Si
 def _name_wild_values(table: SourceTable, dataset: str) -> None:
     found = []
     for at, (name, categories) in enumerate(zip(table.chosen.features, table.parsed.categories, strict=True)):
-        if categories is None and (values := table.parsed.known(at)).size:
-            low, high = linear_range(values)
-            if (wild := values[((values < low) | (values > high)) & (values != table.codes.get(name, np.nan))]).size:
-                example = shown(wild[0], table.parsed.is_date(at))
-                found.append(f"{name!r} ({wild.size:,} of {len(table.parsed.y):,} rows, such as {example})")
+        if categories is not None or not (values := table.parsed.known(at)).size:
+            continue
+        if (wild := values[is_wild(values, linear_range(values)) & (values != table.codes.get(name, np.nan))]).size:
+            example = shown(wild[0], table.parsed.is_date(at))
+            found.append(f"{name!r} ({wild.size:,} of {len(table.parsed.y):,} rows, such as {example})")
     if found:
         more = f" and {len(found) - 3} more columns" if len(found) > 3 else ""
         log.warning(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_columns, cubic_plot_points, cubic_problem, draw_cubic
 from uqjobs.data.dates import as_datetimes, as_years
-from uqjobs.data.encoding import Scaling, encoded_problem, feature_input, pulled_in
+from uqjobs.data.encoding import Scaling, encoded_problem, feature_inputs, pulled_in
 from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
 from uqjobs.data.splits import split_rows
@@ -35,20 +35,17 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
     parsed = _read_once(data_dir, data.table)
     rows = split_rows(parsed, settings, split, data.recipe)
     scaling: Scaling = "none" if not settings.standardize else "robust" if data.recipe > 1 else "plain"
-    inputs, columns = [], []
-    for at, (name, values, categories) in enumerate(zip(settings.features, parsed.x, parsed.categories, strict=True)):
-        if not (known := parsed.known(at, rows.train)).size:
-            continue
-        spec = feature_input(name, known, categories, parsed.is_date(at), len(known) < len(rows.train), scaling)
-        if categories is not None:
+    inputs, columns = feature_inputs(parsed, settings.features, rows.train, scaling), []
+    for at, spec in inputs.items():
+        values = parsed.x[at]
+        if (categories := parsed.categories[at]) is not None:
             seen = {category: position for position, category in enumerate(spec["categories"])}
             values = _looked_up(values, np.array([seen.get(category, -1) for category in categories]))
         elif "linear" in spec:
             # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
-            values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), known, spec)
-        inputs.append(spec)
+            values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), rows.train, spec)
         columns.append(values)
-    return encoded_problem(columns, inputs, settings.target, parsed.y, rows, settings.standardize)
+    return encoded_problem(columns, list(inputs.values()), settings.target, parsed.y, rows, settings.standardize)
 
 
 def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]:

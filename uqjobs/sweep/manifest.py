@@ -1,10 +1,10 @@
 """The expanded sweep as JSON. Reading it needs neither the sweep file, the data nor the user's code."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from uqjobs.data.layout import Span
 from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
 from uqjobs.digests import as_stored
@@ -16,7 +16,7 @@ from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.training import TrainSettings
 
-MANIFEST_VERSION = 2
+MANIFEST_VERSION = 3
 _SECTIONS = ("data", "model", "train", "method")
 _ONCE_LOADER_ARGUMENTS = ("groups", "dates", "missing_values", "allow")  # in format 1 they were not data settings
 
@@ -98,13 +98,17 @@ def _data_to_json(data: DataRef) -> dict[str, Any]:
 
 
 def _data_from_json(data: dict[str, Any]) -> DataRef:
-    """Format 1 has no `recipe`, `repeats`, `overlap`, `rows` or `left_out`. Their defaults describe it."""
+    """What an earlier format lacks is described by its default."""
     arguments = () if "recipe" in data else _ONCE_LOADER_ARGUMENTS
     written = {key: value for key, value in data["settings"].items() if key not in arguments}
-    settings = DATA_KINDS[written["kind"]](**written)
-    sizes = tuple(Sizes(*each) for each in data["sizes"])
-    overlap, left_out = tuple(data.get("overlap", ())), tuple(map(tuple, data.get("left_out", ())))
-    reference = replace(DataRef(**data), settings=settings, sizes=sizes, overlap=overlap, left_out=left_out)
+    rebuilt: dict[str, Any] = {
+        "settings": DATA_KINDS[written["kind"]](**written),
+        "sizes": tuple(Sizes(*each) for each in data["sizes"]),
+        "overlap": tuple(data.get("overlap", ())),
+        "left_out": tuple(map(tuple, data.get("left_out", ()))),
+        "layouts": tuple(tuple(Span(*span) for span in layout) for layout in data.get("layouts", ())),
+    }
+    reference = DataRef(**data | rebuilt)
     if reference.recipe > RECIPE:
         raise InputError("Its data was split and scaled by a newer uqjobs. Upgrade uqjobs.")
     return reference

@@ -6,6 +6,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from uqjobs.data.layout import Layout
 from uqjobs.data.problem import DataRef, Sizes
 from uqjobs.methods.catalog import EstimatorSettings, MethodSettings
 from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
@@ -50,6 +51,10 @@ class Run(NamedTuple):
     @property
     def sizes(self) -> Sizes:
         return self.setting.data.sizes[self.split]
+
+    @property
+    def layout(self) -> Layout:
+        return self.setting.data.layout(self.split)
 
     @property
     def training_id(self) -> str | None:
