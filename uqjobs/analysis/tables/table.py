@@ -1,6 +1,6 @@
 """What a table is made of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,12 +12,14 @@ COUNTS_NOTE = f"Runs: those behind the row. Lost: {'/'.join(LOST)}, over all set
 class Cell(NamedTuple):
     text: str
     bold: bool = False
+    values: Mapping[str, float] = {}  # the unrounded numbers in the text, for CSV: "" is the main one, or "se", "low"
 
 
 class TableColumn(NamedTuple):
     title: str
     cells: Sequence[Cell]
     numeric: bool = True
+    metric: str = ""  # its name, if the column holds one, so that the page can spell it out
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,19 @@ def numbers(title: str, texts: Iterable[str]) -> TableColumn:
     return TableColumn(title, [Cell(text) for text in texts])
 
 
+def quantities(title: str, values: Iterable[float], text: Callable[[float], str]) -> TableColumn:
+    return TableColumn(title, [Cell(text(value), values={"": value}) for value in values])
+
+
 def counts(title: str, values: Iterable[int]) -> TableColumn:
-    return numbers(title, (f"{value:,}" for value in values))
+    return quantities(title, values, "{:,}".format)
 
 
 def runs_and_lost(rows: Sequence[Mapping[str, int]]) -> list[TableColumn]:
-    runs = [f"{row['n']:,}" + (f" of {row['planned']:,}" if row["n"] < row["planned"] else "") for row in rows]
-    return [numbers("Runs", runs), numbers("Lost", ("/".join(str(row[status]) for status in LOST) for row in rows))]
+    runs, lost = [], []
+    for row in rows:
+        text = f"{row['n']:,}" + (f" of {row['planned']:,}" if row["n"] < row["planned"] else "")
+        runs.append(Cell(text, values={"": row["n"], "planned": row["planned"]}))
+        by_status = {status: row[status] for status in LOST}
+        lost.append(Cell("/".join(map(str, by_status.values())), values=by_status))
+    return [TableColumn("Runs", runs), TableColumn("Lost", lost)]
