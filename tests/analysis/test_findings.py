@@ -15,7 +15,7 @@ def by_method(findings):
 
 
 def test_every_stored_metric_is_summarised():
-    assert tuple(METRICS) == schema.METRICS
+    assert set(METRICS) >= set(schema.METRICS)
 
 
 def test_the_best_on_validation_is_reported_even_when_it_is_the_worst_on_test(results, table):

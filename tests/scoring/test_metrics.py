@@ -7,6 +7,8 @@ from uqjobs.data.problem import Part, Problem
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import fit_conformal, fit_noise, fit_stretch
 from uqjobs.scoring.predictive import Mixture
+from uqjobs.scoring.run_scores import baseline_of, run_metrics
+from uqjobs.store import schema
 
 
 def gaussians(mean, aleatoric, epistemic=0.0):
@@ -18,7 +20,7 @@ def metrics_of(predictive, y, ood=None, scores=None):
     points = metrics.describe(predictive, scores) | metrics.score(predictive, scores, torch.tensor(y))
     parts = [Part(np.zeros((len(run), 1), np.float32), run, np.arange(len(run))) for run in y]
     problems = [Problem(*[part] * 4, 0.0, 1.0, {}, None if ood is None else ood[run]) for run, part in enumerate(parts)]
-    return metrics.run_metrics({name: value.numpy() for name, value in points.items()}, problems)
+    return run_metrics({name: value.numpy() for name, value in points.items()}, problems)
 
 
 def test_closed_forms_of_a_gaussian_that_is_twice_too_wide():
@@ -34,10 +36,16 @@ def test_closed_forms_of_a_gaussian_that_is_twice_too_wide():
         "aleatoric_var": 3,
         "epistemic_var": 1,
         "calibration_error": np.mean(2 * stats.norm.cdf(2 * stats.norm.ppf(0.5 + levels / 2)) - 1 - levels),
+        "baseline_rmse": 1,
+        "baseline_nll": np.log(2 * np.pi * np.e) / 2,
+        "baseline_crps": 1 / np.sqrt(np.pi),
+        "tied_share": 0,
     }
     for percent in (50, 90, 95):
         z = stats.norm.ppf(0.5 + percent / 200)
         expected |= {f"width_{percent}": 4 * z, f"coverage_{percent}": 2 * stats.norm.cdf(2 * z) - 1}
+        beyond = 2 * (stats.norm.pdf(2 * z) - 2 * z * stats.norm.sf(2 * z))
+        expected[f"interval_score_{percent}"] = 4 * z + 2 / (1 - percent / 100) * beyond
     assert {name: value.item() for name, value in found.items()} == pytest.approx(expected, abs=1e-4)
 
 
@@ -50,6 +58,33 @@ def test_regions_and_auroc():
     assert (found["nll_in"].item(), found["nll_ood"].item()) == pytest.approx((nll[~ood].mean(), nll[ood].mean()))
     pairs = stats.mannwhitneyu(epistemic[ood], epistemic[~ood]).statistic
     assert found["auroc_ood"].item() == pytest.approx(pairs / ood.sum() / (~ood).sum())
+
+
+def test_each_region_is_scored_as_if_it_were_the_only_test_rows():
+    rng = np.random.default_rng(0)
+    ood, (y, mean), epistemic = rng.random((1, 300)) < 0.3, rng.normal(size=(2, 1, 300)), rng.random((1, 300))
+    found = metrics_of(gaussians(mean, 1, epistemic), y, ood)
+    for region, rows in (("in", ~ood[0]), ("ood", ood[0])):
+        alone = metrics_of(gaussians(mean[:, rows], 1, epistemic[:, rows]), y[:, rows])
+        for name in (name for name in schema.REGIONAL_METRICS if "baseline" not in name):
+            assert found[f"{name}_{region}"] == pytest.approx(alone[name]), name
+        assert found[f"baseline_rmse_{region}"] == pytest.approx(np.sqrt(np.mean((y[:, rows] - y.mean()) ** 2)))
+    assert set(found) == {*schema.TEST_METRICS, "tied_share", "shifted_rows"}
+
+
+@pytest.mark.parametrize(("zeros", "share"), [(4, 0), (10, 0.25)])
+def test_the_baseline_and_the_ties_come_from_training_targets_alone(zeros, share):
+    rng = np.random.default_rng(0)
+    targets, y = 1e6 + np.append(np.zeros(zeros), rng.normal(size=40 - zeros)), 1e6 + np.array([-9, 0, 0, 0.3, 9])
+    train, calibration, others = (Part(None, values, None) for values in (targets[:30], targets[30:], y))
+    baseline = baseline_of(Problem(train, others, calibration, others, 0.0, 1.0, {}))
+    expected = np.abs(targets - y[:, None]).mean(1) - np.abs(targets - targets[:, None]).mean() / 2
+    assert baseline.crps == pytest.approx(expected) and baseline.tied_share == share
+
+
+def test_a_prediction_that_failed_has_infinite_interval_scores():
+    found = metrics_of(gaussians([[0, np.nan]], 1), np.array([[0.0, 1.0]]))
+    assert [found[name].item() for name in ("interval_score_95", "width_95", "rmse")] == [np.inf] * 3
 
 
 def test_what_does_not_apply_is_not_a_number():

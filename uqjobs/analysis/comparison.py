@@ -121,7 +121,7 @@ class Comparison:
         # Each run's values as arrays too: a table can have thousands of rows, and slicing a frame is slow.
         self.replicate_of, self.replicates = pd.factorize(runs[self.unit], sort=True)
         self.status_of = pd.Index(STATUSES).get_indexer(runs["status"])
-        self.scores_of = runs[list(METRICS)].to_numpy(float)
+        self.scores_of = runs.reindex(columns=list(METRICS)).to_numpy(float)
         # Validation and calibration rows shape the predictor too, so they count as training rows.
         sizes = [self.data.sizes[split] for split in splits]
         ratios = [size.test / (size.train + size.validation + size.calibration) for size in sizes]
@@ -131,7 +131,8 @@ class Comparison:
 
         self.shifted = bool(runs["nll_ood"].notna().any())
         self.metrics = [METRICS[name] for name in (HEADLINE_UNDER_SHIFT if self.shifted else HEADLINE)]
-        self.main_metric = self.metrics[0]
+        self.lead = self.main_metric = self.metrics[0]
+        self.select = select
         self.verdict_metrics = [metric for metric in self.metrics if metric.sign and metric.name != "crps"]
         self.in_sweep_order = list(self._results(planned, select))
         self.across: MethodResult | None = None

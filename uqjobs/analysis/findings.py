@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uqjobs.analysis.comparison import Comparison, MethodResult
+from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.planned_runs import LOST, Directories, PlannedRuns, load_planned_runs
 from uqjobs.analysis.published import PUBLISHED
 from uqjobs.analysis.selection import check_select
@@ -21,10 +22,12 @@ from uqjobs.data.uci import BENCHMARKS
 COUNTS = ["n", "planned", *LOST]
 
 
-def analyse(directories: Directories, *, select: str = "val_nll", where: Mapping[str, Any] | None = None) -> "Findings":
+def analyse(
+    directories: Directories, *, select: str | None = None, where: Mapping[str, Any] | None = None, metrics: Any = None
+) -> "Findings":
     """Select, summarise and compare the runs of one or more results folders. Nothing is written."""
     check_select(select)
-    return Findings(load_planned_runs(directories, where), select)
+    return Findings(load_planned_runs(directories, where), select or "val_nll")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Findings:
     @cached_property
     def by_dataset(self) -> list[Comparison]:
         return [Comparison(self.planned, runs, self.select) for _, runs in self.runs.groupby("dataset", sort=False)]
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Every metric that the report knows, the user's own included."""
+        return METRICS
 
     @property
     def results(self) -> list[MethodResult]:

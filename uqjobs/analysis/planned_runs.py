@@ -38,6 +38,7 @@ class PlannedRuns:
     settings: dict[tuple[str, str], dict[str, Setting]]  # (data set, method) -> digest -> setting
     methods: list[str]  # including those filtered out, so that each keeps its colour
     where: Mapping[str, Any]
+    sweeps: list[Sweep]  # one for each folder, as stored
 
     def settings_on(self, dataset: str) -> list[Setting]:
         return [setting for (name, _), grid in self.settings.items() if name == dataset for setting in grid.values()]
@@ -68,7 +69,7 @@ def planned_runs_of(folders: list[Path], stored: list[Sweep], where: Mapping[str
         for setting in sweep.settings:
             settings.setdefault((setting.dataset, setting.label), {})[setting.digest] = setting
     title = " + ".join(dict.fromkeys(sweep.name for sweep in sweeps))
-    return PlannedRuns(title, folders, runs, settings, methods, where or {})
+    return PlannedRuns(title, folders, runs, settings, methods, where or {}, stored)
 
 
 def describe_counts(runs: pd.DataFrame) -> str:

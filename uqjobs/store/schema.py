@@ -2,28 +2,27 @@
 
 import pyarrow as pa
 
-from uqjobs.scoring.levels import INTERVALS, QUANTILES
+from uqjobs.scoring.levels import INTERVALS, QUANTILES, REGIONS, in_region
 
 FORMAT_VERSION = 1
 
-TEST_METRICS = (
+# These are stored for all test rows and, where some are shifted, for each region.
+REGIONAL_METRICS = (
     "rmse",
     "mae",
     "nll",
-    "nll_in",
-    "nll_ood",
     "nll_gaussian",
-    "nll_gaussian_in",
-    "nll_gaussian_ood",
     "crps",
-    *(f"coverage_{percent}" for percent in INTERVALS),
-    *(f"width_{percent}" for percent in INTERVALS),
+    *(f"{name}_{percent}" for name in ("coverage", "width", "interval_score") for percent in INTERVALS),
     "calibration_error",
     "aleatoric_var",
     "epistemic_var",
-    "auroc_ood",
+    "baseline_crps",
+    "baseline_rmse",
+    "baseline_nll",
 )
-VALIDATION_METRICS = ("val_nll", "val_rmse", "val_mae")
+TEST_METRICS = (*(in_region(name, region) for name in REGIONAL_METRICS for region in ("", *REGIONS)), "auroc_ood")
+VALIDATION_METRICS = ("val_nll", "val_rmse", "val_mae", "val_crps")
 METRICS = (*TEST_METRICS, *VALIDATION_METRICS)
 
 RUNS = pa.schema(
@@ -36,6 +35,8 @@ RUNS = pa.schema(
         ("config", pa.string()),
         ("status", pa.string()),
         *((metric, pa.float64()) for metric in METRICS),
+        ("tied_share", pa.float64()),  # of the training targets, at their commonest value
+        ("shifted_rows", pa.float64()),
         ("noise_std", pa.float64()),
         ("best_epoch", pa.float64()),
         ("epochs_trained", pa.float64()),

@@ -32,6 +32,7 @@ class Document(Settings):
     model: Any = None
     train: Any = None
     methods: Any
+    metrics: Any = None
     samples: Annotated[int, Field(ge=1)] = 10
     save_models: bool = False
 

@@ -17,6 +17,7 @@ from uqjobs.data.splits import is_published
 
 
 class Verdict(NamedTuple):
+    opening: list[str]  # two or three sentences: what to use, how sure that is, and where it fails
     claims: list[str]
     cautions: list[str]
 
@@ -29,7 +30,7 @@ def overall_verdict(findings: Findings) -> Verdict:
         cautions.append("The sweep is not finished, so scores and choices may still change.")
     if findings.planned.where:
         cautions.append(f"Only runs with {describe_filter(findings.planned.where)} are included.")
-    return Verdict(claims, cautions)
+    return Verdict([], claims, cautions)
 
 
 def dataset_verdict(findings: Findings, comparison: Comparison) -> Verdict:
@@ -41,7 +42,7 @@ def dataset_verdict(findings: Findings, comparison: Comparison) -> Verdict:
             if all_diverged
             else "No run has a score."
         )
-        return Verdict([claim], [])
+        return Verdict([], [claim], [])
     metrics = [metric for metric in comparison.verdict_metrics if any(result.has(metric) for result in scored)]
     claims, main = [_claim(comparison, metric) for metric in metrics], comparison.main_metric
     if across := comparison.across:
@@ -53,7 +54,7 @@ def dataset_verdict(findings: Findings, comparison: Comparison) -> Verdict:
         *_outliers(comparison),
         *_selection(findings, comparison),
     ]
-    return Verdict(claims, cautions)
+    return Verdict([], claims, cautions)
 
 
 def _claim(comparison: Comparison, metric: Metric) -> str:
