@@ -100,6 +100,17 @@ def test_a_data_axis_gives_distinct_data_sets():
     ]
 
 
+def test_data_sets_are_named_after_the_part_of_a_mapping_that_differs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("plant.csv", np.random.default_rng(0).normal(size=(90, 2)), delimiter=",", header="x,y", comments="")
+    for name, rows in {"test": range(20), "few": range(20, 60), "many": range(20, 90)}.items():
+        np.savetxt(f"{name}.txt", rows, fmt="%d")
+    indices = "{test: test.txt, train: {grid: [few.txt, many.txt]}}"
+    sweep = sweep_of(f"data: {{kind: table, path: plant.csv, target: y, indices: {indices}}}")
+    names = [each.dataset for each in sweep.settings]
+    assert names == ["plant (indices.train=few.txt)", "plant (indices.train=many.txt)"]
+
+
 RANDOM = "{train: {lr: {loguniform: [1e-4, 1]}}, methods: {dropout: {p: {uniform: [0.1, 0.5]}}}}"
 
 

@@ -90,19 +90,31 @@ class Variants:
 def data_variants(section: Section, samples: int) -> Iterator[DataSettings]:
     """Each point is a data set of its own, named after the values that set it apart."""
     searched = [key for key in section.searched() if key not in ("kind", "name", "dataset", "path", "loader")]
-    seen = set()
-    for sample in range(samples if section.is_random() else 1):
-        for point in section.points("data", sample):
-            settings = _data(point, section)
-            values = settings.model_dump(mode="json")
-            apart = ", ".join(f"{key}={_brief(values[key])}" for key in searched)
-            name = settings.name or _default_name(settings)
-            if not is_one_line(name):
-                raise InputError(f"{section.path_of('name')}: {name!r} must be one line of visible text.")
-            settings = settings.model_copy(update={"name": f"{name} ({apart})" if apart else name})
-            if (text := settings.model_dump_json()) not in seen:  # two draws may round to the same value
-                seen.add(text)
-                yield settings
+    draws = range(samples if section.is_random() else 1)
+    points = (_data(point, section) for sample in draws for point in section.points("data", sample))
+    variants = list({each.model_dump_json(): each for each in points}.values())  # two draws may round alike
+    values = [each.model_dump(mode="json") for each in variants]
+    apart = [part for key in searched for part in _differing(key, [each.get(key) for each in values])]
+    for index, settings in enumerate(variants):
+        name = settings.name or _default_name(settings)
+        if not is_one_line(name):
+            raise InputError(f"{section.path_of('name')}: {name!r} must be one line of visible text.")
+        text = ", ".join(f"{key}={_brief(taken[index])}" for key, taken in apart)
+        yield settings.model_copy(update={"name": f"{name} ({text})" if text else name})
+
+
+def _differing(key: str, values: list[Any]) -> list[tuple[str, list[Any]]]:
+    """A key with its value at each point. Of a mapping, such as `indices`, only the parts that differ are named."""
+    if not all(isinstance(value, dict) for value in values):
+        return [(key, values)]
+    parts = []
+    for name in dict.fromkeys(name for value in values for name in value):
+        taken = [value.get(name) for value in values]
+        if any(each != taken[0] for each in taken):
+            if all(isinstance(each, list) and len(each) == 1 for each in taken):
+                taken = [each for [each] in taken]
+            parts += _differing(f"{key}.{name}", taken)
+    return parts
 
 
 def _data(point: dict[str, Any], section: Section) -> DataSettings:
