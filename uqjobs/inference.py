@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from uqjobs.analysis.selection import choose
+from uqjobs.analysis.selection import best_run
 from uqjobs.analysis.text.escaping import csv
 from uqjobs.data.encoding import encode
 from uqjobs.data.settings import Reading
@@ -176,7 +176,7 @@ def predict(
 ) -> pd.DataFrame:
     """The table's columns, then each row's mean, standard deviations and central intervals, in original units.
 
-    The model is the one that validation NLL chooses among the runs that match, on the first split unless `split` is
+    The model is the one that validation chooses among the runs that match, on the first split unless `split` is
     given. `out` is a .csv or .parquet file. `reading` takes a sweep's settings for reading a table, such as `encoding`.
     """
     if out is not None:
@@ -206,13 +206,12 @@ def _chosen_run(runs: pd.DataFrame, **wanted: str | int | None) -> pd.Series:
             runs = runs[runs[column] == value]
     if runs["dataset"].nunique() > 1:
         raise InputError(f"The folder has several data sets. Give --dataset: {', '.join(runs['dataset'].unique())}.")
-    runs = choose(runs[runs["split"] == runs["split"].min()], across_methods=True)
-    if runs["setting"].nunique() > 1:
+    if (row := best_run(runs[runs["split"] == runs["split"].min()])) is None:
         raise InputError(
             "Without validation rows no setting can be chosen. Give --method, for a method that has no grid: "
             f"{', '.join(runs['method'].unique())}."
         )
-    return runs.sort_values(["val_nll", "seed"]).iloc[0]
+    return row
 
 
 def _check_out(out: Path, table: Table) -> None:

@@ -59,7 +59,7 @@ def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -
         to_draw = max(0, len(rest) - fitted)
     validation_rows, calibration_rows = _held_out_counts(len(rest) - to_draw, settings)
 
-    labels = _kept_together(parsed, recipe)
+    labels = kept_together(parsed, recipe)
     units = None if labels is None else Units(labels, order[::-1])
     if holds_out_like_the_shift(settings, recipe):
         # Validation goes first, so that the unshifted test rows come from the groups or times that are trained on.
@@ -97,7 +97,7 @@ def holds_out_like_the_shift(settings: RowSettings, recipe: int) -> bool:
     return recipe > 1 and settings.shift in ("group", "time")
 
 
-def _kept_together(parsed: Parsed, recipe: int) -> Labels | None:
+def kept_together(parsed: Parsed, recipe: int) -> Labels | None:
     """Labels for the user's groups, or else for repeated rows. None if every row is on its own."""
     if parsed.groups is not None:
         return _first_rows(parsed, "groups")
@@ -106,7 +106,7 @@ def _kept_together(parsed: Parsed, recipe: int) -> Labels | None:
 
 def count_repeats(parsed: Parsed, recipe: int) -> int:
     """The rows that repeat an earlier one and are kept with it."""
-    labels = None if parsed.groups is not None else _kept_together(parsed, recipe)
+    labels = None if parsed.groups is not None else kept_together(parsed, recipe)
     return 0 if labels is None else int((labels != np.arange(len(labels))).sum())
 
 

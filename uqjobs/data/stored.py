@@ -13,7 +13,7 @@ from uqjobs.data.dates import as_datetimes, as_years
 from uqjobs.data.encoding import Scaling, encoded_problem, feature_inputs, pulled_in
 from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
-from uqjobs.data.splits import split_rows
+from uqjobs.data.splits import kept_together, split_rows
 from uqjobs.errors import InputError
 from uqjobs.files import atomically, if_present
 
@@ -61,6 +61,15 @@ def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]
             values = _looked_up(values, np.array(categories, object))
         columns[name] = as_datetimes(values) if parsed.is_date(at) else values
     return columns | {settings.target: parsed.y}
+
+
+def load_groups(data_dir: Path, data: DataRef) -> NDArray[np.int64] | None:
+    """A label for each row of the table, equal for rows that err alike. None if every row is on its own."""
+    if not isinstance(data.settings, RowSettings):
+        return None
+    parsed = _read_once(data_dir, data.table)
+    by_shift = parsed.groups is None and data.settings.shift == "group"
+    return parsed.ranks if by_shift else kept_together(parsed, data.recipe)
 
 
 def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> PlotPoints | None:

@@ -21,6 +21,7 @@ from uqjobs.scoring.calibration import (
 from uqjobs.scoring.fitted import Fitted
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.scoring.rows import Rows
+from uqjobs.scoring.run_scores import run_metrics, validation_metrics
 
 HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
 # Values to score at once: what the cache holds, or enough to keep a GPU busy.
@@ -75,16 +76,17 @@ class Evaluation:
         final, calibration = fitted, self._calibrated(fitted, validated)
         if rows.sizes.validation:
             predictive = calibration.apply(raw)
-            points = self._original({"y": y, "mean": predictive.mean, "nll": -predictive.log_prob(y)})
-            found = {f"val_{name}": value for name, value in metrics.error_metrics(points, points["y"]).items()}
+            scores = {"mean": predictive.mean, "nll": -predictive.log_prob(y), "crps": predictive.crps(y)}
+            found = validation_metrics(self._original({"y": y, **scores}))
         if refitted:
             final, calibration = refitted, self._calibrated(refitted, validated)
-        decisive = [*found.values(), *(value.sum(1).cpu().numpy() for value in calibration.tensors().values())]
+        decisive = [value for name, value in found.items() if name != "val_crps"]
+        decisive += [value.sum(1).cpu().numpy() for value in calibration.tensors().values()]
         healthy = np.broadcast_to(final.finite().cpu().numpy(), len(self.runs))
         healthy = np.logical_and.reduce([healthy, *map(np.isfinite, decisive)])
 
         points = self._test_points(final, calibration)
-        found |= metrics.run_metrics(points, [rows.problems[run] for run in self.runs.tolist()])
+        found |= run_metrics(points, [rows.problems[run] for run in self.runs.tolist()])
         if (noise_var := calibration.noise_var) is not None:
             noise_var = noise_var if calibration.stretch is None else noise_var * calibration.stretch**2
             found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])

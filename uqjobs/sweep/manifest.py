@@ -56,13 +56,15 @@ def sweep_to_json(sweep: Sweep) -> str:
             "save_model": setting.save_model,
             "revision": setting.revision,
             "training_digest": setting.training_digest,
+            "compared": dict(setting.compared),
+            "dataset_ending": setting.dataset_ending,
+            "label_ending": setting.label_ending,
         }
         for setting in sweep.settings
     ]
     seeds = len(sweep.seeds) if sweep.seeds == range(len(sweep.seeds)) else list(sweep.seeds)
-    return json.dumps(
-        {"format_version": MANIFEST_VERSION, "name": sweep.name, "seeds": seeds, **sections, "settings": settings}
-    )
+    head = {"name": sweep.name, "seeds": seeds, "metrics": dict(sweep.metrics), "written": sweep.written}
+    return json.dumps({"format_version": MANIFEST_VERSION, **head, **sections, "settings": settings})
 
 
 def sweep_from_json(text: str | bytes) -> Sweep:
@@ -89,8 +91,8 @@ def _sweep(stored: dict[str, Any]) -> Sweep:
         Setting(**setting | {name: sections[name][setting[name]] for name in _SECTIONS})
         for setting in stored["settings"]
     ]
-    seeds = stored["seeds"]
-    return Sweep(stored["name"], range(seeds) if isinstance(seeds, int) else seeds, settings)
+    seeds = range(stored["seeds"]) if isinstance(stored["seeds"], int) else stored["seeds"]
+    return Sweep(stored["name"], seeds, settings, stored.get("metrics", {}), stored.get("written"))
 
 
 def _data_to_json(data: DataRef) -> dict[str, Any]:

@@ -29,6 +29,19 @@ class Setting:
     save_model: bool = False
     revision: int = 1  # of shared training and scoring, when the sweep was loaded; format 1 does not record it
     training_digest: str | None = None  # like `digest`, less the settings that only scoring reads; format 1 has none
+    # Keys that are reported and not tuned, such as `members` or `data.train_size` -> their values here.
+    compared: Mapping[str, Any] = field(default_factory=dict)
+    # How the values of `compared` end the two names, as in " (members=3)".
+    dataset_ending: str = ""
+    label_ending: str = ""
+
+    @property
+    def base_dataset(self) -> str:
+        return self.dataset.replace(self.dataset_ending, "", 1)
+
+    @property
+    def base_label(self) -> str:
+        return self.label.replace(self.label_ending, "", 1)
 
     @property
     def is_estimator(self) -> bool:
@@ -73,6 +86,8 @@ class Sweep:
     name: str
     seeds: Sequence[int]
     settings: Sequence[Setting]
+    metrics: Mapping[str, Any] = field(default_factory=dict)  # the user's own, as JSON
+    written: Mapping[str, Any] | None = None  # the file's name and text and the overrides; earlier formats lack it
 
     def runs(self) -> Iterator[Run]:
         for setting in self.settings:
