@@ -39,7 +39,7 @@ def test_the_script_reports_without_torch_or_pyplot(results):
     assert "pandas" in imported and not imported & {"torch", "matplotlib.pyplot", "scipy.stats"}
     assert str(folder / "report" / "index.html") in run.stdout
 
-    one_dimensional = {"data", "bands", "decomposition", "spread"}
+    one_dimensional = {"data", "bands", "residuals", "decomposition", "spread"}
     figures = {path.stem for path in folder.glob("report/*.pdf")}
     assert figures == FOR_ANY_DATA | one_dimensional | {"differences", "hyperparameters"}
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from uqjobs.analysis.figures import plots
-from uqjobs.analysis.figures.layout import encode
+from uqjobs.analysis.figures.encoding import encode
 from uqjobs.analysis.findings import Findings, analyse
 from uqjobs.analysis.planned_runs import Directories, planned_runs_of
 from uqjobs.analysis.text import escaping
@@ -87,9 +87,9 @@ def _write_report(findings: Findings, target: Path, seed: int | None) -> Report:
     files: dict[str, bytes] = {}
     images = []
     for plot in plots(findings, seed=seed):
-        png, pdf = encode(plot.figure)
-        files |= {f"{plot.name}.png": png, f"{plot.name}.pdf": pdf}
-        images.append(Image(plot.name, plot.title, plot.caption, plot.figure.get_figwidth(), png))
+        each = encode(plot)
+        files |= {f"{plot.name}.png": each.png, f"{plot.name}.pdf": each.pdf}
+        images.append(Image(plot.name, plot.title, plot.caption, each.whole.width, each.preview))
     frames = {f"{name}.csv": getattr(findings, name) for name in CSV_TABLES}
     texts = {name: escaping.csv(frame) for name, frame in frames.items() if len(frame)}
     texts |= render_documents(findings, images)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from uqjobs.analysis.figures import predictions, scores, tuning
+from uqjobs.analysis.figures import bands, predictions, scores, tuning
 from uqjobs.analysis.figures.layout import Plot
 from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns
 from uqjobs.analysis.findings import Findings
@@ -12,7 +12,7 @@ __all__ = ["Plot", "plots"]
 
 
 def plots(findings: Findings, *, seed: int | None = None) -> Iterator[Plot]:
-    """Every figure that the results allow. Those of one run show `seed`, or else the run of median NLL."""
+    """Every figure that the results allow. Those of one run show `seed`, or else the run of median score."""
     seeds = findings.runs["seed"].unique()
     if seed is not None and seed not in seeds:
         raise InputError(f"No run has seed {seed}. {suggest(seed, seeds)}")
@@ -25,7 +25,7 @@ def plots(findings: Findings, *, seed: int | None = None) -> Iterator[Plot]:
 
 def _plots(findings: Findings, datasets: list[PlottedRuns]) -> Iterator[Plot]:
     yield from scores.rank_plots(findings)
-    yield from predictions.band_plots([plotted for plotted in datasets if plotted.example])
+    yield from bands.band_plots([plotted for plotted in datasets if plotted.example])
     yield from scores.score_plots(datasets)
     yield from scores.difference_plots(datasets)
     yield from predictions.calibration_plots(datasets)

@@ -1,50 +1,45 @@
-"""Laying panels out on figures, in one style, with axes that stay readable when one score is 3 and the next 1e6."""
+"""Laying panels out on figures.
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+Each panel has a tile of its own, with its title and both labels, so that a phone can show the tiles one by one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from io import BytesIO
+from functools import partial
 from itertools import batched
 from math import ceil
-from threading import RLock
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter, MaxNLocator
-from numpy.typing import ArrayLike
 
-from uqjobs.analysis.text.escaping import figure_text, file_stem
+from uqjobs.analysis.figures.scales import scale_note, use_plain_ticks
+from uqjobs.analysis.figures.style import FONT_SIZE, TICK_SIZE, styled, text_width
+from uqjobs.analysis.text.escaping import figure_text, file_stem, printable
+from uqjobs.analysis.text.wrapping import wrap_apart
 
-WIDTH = 7.0  # inches: the text width of a two-column paper
 MOST_PANELS = 12
-CHARACTER = 0.06  # inches
-LARGEST_DRAWN = 1e100  # matplotlib's own arithmetic overflows long before a float does
-STYLE: dict[Any, Any] = {
-    # STIX matches the Times of most papers, and takes a third of DejaVu's time to embed. Both come with matplotlib.
-    "font.family": ["STIXGeneral", "DejaVu Sans"],
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 2.5,
-    "xtick.major.pad": 2,
-    "ytick.major.pad": 2,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # publishers reject Type 3 fonts
-}
-_style_in_use = RLock()
+# Lengths are in inches.
+WIDTH = 7.0  # the text width of a two-column paper
+COLUMN_WIDTH = 3.3
+NAME_WIDTH = 1.45  # of a name on the y axis
+LINE = 0.15
+SPACING: dict[str, Any] = {"linespacing": 1.1}  # which keeps lines within that height
+MARGIN = 0.04  # between a tile's edge and its text
+OVERHANG = 0.17  # on the right, for half of the last tick's number
+LEGEND_HANDLE = 0.35  # a legend's line, and the gap after it
+
+
+class Box(NamedTuple):
+    """In inches, from the figure's top left corner."""
+
+    left: float
+    top: float
+    width: float
+    height: float
 
 
 class Plot(NamedTuple):
@@ -52,6 +47,8 @@ class Plot(NamedTuple):
     title: str
     caption: str
     figure: Figure
+    tiles: Sequence[Box] = ()  # one for each panel
+    dataset: str = ""  # the data set that it shows, if it shows only one
 
 
 @dataclass(frozen=True)
@@ -64,15 +61,7 @@ class Panel:
     title: Sequence[str] = ()  # its lines
     rows: Sequence[str] = ()  # names down the y axis, in place of numbers
     legend: Mapping[str, Artist] = field(default_factory=dict)
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    """Matplotlib's settings are global, so ours hold only for a moment, and for one thread at a time."""
-    defaults = {key: value for key, value in mpl.rcParamsDefault.items() if "backend" not in key}
-    with _style_in_use, mpl.rc_context(defaults | STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield
+    words_on_top: bool = False  # `draw` writes a line just above the axes, so the title makes way
 
 
 def lay_out(
@@ -85,177 +74,138 @@ def lay_out(
     for panel in sorted(panels, key=lambda panel: topics.index(panel.topic)):
         key = panel.dataset if by_dataset else panel.topic
         groups.setdefault(key if name_datasets and (by_dataset or len(panels) > 6) else "", []).append(panel)
-    pages = [(key, page) for key, group in groups.items() for page in batched(group, MOST_PANELS)]
-    for number, (key, page) in enumerate(pages, start=1):
+    pages = []
+    for key, group in groups.items():
+        parts = list(batched(group, _most_panels(group)))
+        for number, page in enumerate(parts, start=1):
+            heading = (f"{title}: {key}" if key else title) + (f" ({number} of {len(parts)})" * (len(parts) > 1))
+            pages.append((key, heading, page))
+    for number, (key, heading, page) in enumerate(pages, start=1):
         with styled():
-            figure = _figure(page, name_datasets and not by_dataset)
-        broken = any("function" in (axes.get_xscale(), axes.get_yscale()) for axes in figure.axes)
-        note = " The shaded end of an axis is logarithmic." if broken else ""
+            figure, tiles = _figure(page, name_datasets and not by_dataset)
         # The number keeps names apart where two labels differ only in characters that a file name cannot have.
         stem = file_stem(f"{name} {number} {key}") if len(pages) > 1 else name
-        yield Plot(stem, f"{title}: {key}" if key else title, caption.strip() + note, figure)
+        datasets = {panel.dataset for panel in page}
+        yield Plot(stem, heading, caption.strip(), figure, tiles, datasets.pop() if len(datasets) == 1 else "")
 
 
-def encode(figure: Figure) -> tuple[bytes, bytes]:
-    """As PNG and PDF."""
-    png, pdf = BytesIO(), BytesIO()
-    with styled():
-        figure.savefig(png, format="png", dpi=200, pil_kwargs={"compress_level": 3})
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return png.getvalue(), pdf.getvalue()
+def _most_panels(panels: Sequence[Panel]) -> int:
+    """Tall panels are fewer, so that their figure still fits on a sheet of paper."""
+    names = _row_names(panels)
+    return min(MOST_PANELS, 2 * max(1, int(9.5 / (_rows_height(panels, names) + 0.7)))) if names else MOST_PANELS
 
 
-def _figure(panels: Sequence[Panel], name_datasets: bool) -> Figure:
-    """Every position is set here, in inches: matplotlib's layout engines would triple the drawing time."""
-    names = [[figure_text(row, 48) for row in panel.rows] for panel in panels]
-    titles = [list(filter(None, [panel.dataset if name_datasets else "", *panel.title])) for panel in panels]
-    one_x_label, one_y_label = (len({getattr(each, label) for each in panels}) == 1 for label in ("x_label", "y_label"))
-    longest = max((len(row) for rows in names for row in rows), default=0)
+def _figure(panels: Sequence[Panel], name_datasets: bool) -> tuple[Figure, list[Box]]:
+    """Every position is set here: matplotlib's layout engines would triple the drawing time."""
+    names = _row_names(panels)
+    columns = min(len(panels), 2 if names or len(panels) == 4 else 3)
+    tile_width = WIDTH / columns if columns > 1 else COLUMN_WIDTH
+    height = _rows_height(panels, names) if names else 1.4 if columns == 3 else 2.0
+    figure = Figure()
+    for panel in panels:
+        _draw(panel, figure.add_axes((0, 0, 1, 1)), names, 4 if columns == 3 or names else 5)
 
-    columns = min(len(panels), 1 if longest > 26 else 2 if longest or len(panels) == 4 else 3)
-    left = 0.2 + CHARACTER * longest if longest else 0.66
-    gap = 0.1 + (0.4 if one_y_label and not longest else left)
-    right = 0.22
-    width = (WIDTH - left - right - gap * (columns - 1)) / columns if columns > 1 else 3.2
-    height = max(0.2 + 0.17 * max(map(len, names)), 0.6) if longest else min(0.8 * width, 2.1)
-    above, below = 0.1 + 0.16 * max(map(len, titles)), 0.42
-    step = above + height + (0.24 if one_x_label else below)
-    total_width = left + columns * (width + gap) - gap + right
+    # The labels wait for the drawing, which chooses the scales.
+    drawn = list(zip(panels, figure.axes, strict=True))
+    room = tile_width - 2 * MARGIN
+    headings = [list(filter(None, [panel.dataset if name_datasets else "", *panel.title])) for panel in panels]
+    lines = wrapped((line for heading in headings for line in heading), room, 4)
+    titles = ["\n".join(lines[line] for line in heading) for heading in headings]
+    x_labels = _labels([(panel.x_label, axes.xaxis) for panel, axes in drawn], room)
+    y_labels = _labels([(panel.y_label, axes.yaxis) for panel, axes in drawn], height + 0.2)
+    ticks = max((_width(text, TICK_SIZE) for axes in figure.axes for text in _tick_texts(axes.yaxis)), default=0) + 0.1
+    x_ticks = 0.07 + _height(text for axes in figure.axes for text in _tick_texts(axes.xaxis))
 
-    legend = {text: handle for panel in panels for text, handle in panel.legend.items()}
-    texts = [figure_text(text) for text in legend]
-    entry_width = 0.45 + CHARACTER * max(map(len, texts), default=0)
-    legend_columns = max(1, min(len(legend), int(total_width / entry_width)))
-    legend_height = 0.1 + 0.185 * ceil(len(legend) / legend_columns) if legend else 0
-    total_height = step * (ceil(len(panels) / columns) - 1) + above + height + below + legend_height
+    left = MARGIN + _height(y_labels) + ticks
+    width = tile_width - left - OVERHANG
+    raised = 0.1 * any(panel.words_on_top for panel in panels)
+    above = 0.12 + raised + _height(titles)
+    tile_height = above + height + x_ticks + _height(x_labels) + 2 * MARGIN
+    total_width = columns * tile_width
+    total_height = ceil(len(panels) / columns) * tile_height + _add_legend(figure, panels, total_width)
+    figure.set_size_inches(total_width, total_height)
 
-    figure = Figure(figsize=(total_width, total_height))
-    for index, (panel, rows, title) in enumerate(zip(panels, names, titles, strict=True)):
+    def centre(text: str) -> float:
+        """Over the axes, unless the text would then leave the tile."""
+        return min(0.5, (width + OVERHANG - MARGIN - _width(text) / 2) / width)
+
+    tiles = []
+    for index, (axes, title, x_label, y_label) in enumerate(zip(figure.axes, titles, x_labels, y_labels, strict=True)):
         row, column = divmod(index, columns)
-        x, y = left + column * (width + gap), total_height - row * step - above - height
-        axes = figure.add_axes((x / total_width, y / total_height, width / total_width, height / total_height))
-        for axis in (axes.xaxis, axes.yaxis):
-            _use_plain_ticks(axis, 5 if width > 2 else 4)
-        panel.draw(axes)
-        if rows:
-            axes.set_yticks(range(len(rows)), rows)
-            axes.set_ylim(len(rows) - 0.4, -0.6)
+        tiles.append(tile := Box(column * tile_width, row * tile_height, tile_width, tile_height))
+        x, y = tile.left + left, total_height - tile.top - above - height
+        axes.set_position((x / total_width, y / total_height, width / total_width, height / total_height))
         # Given its position, a title or a label does not measure the ticks again each time it is drawn.
-        lines = [figure_text(line, int((width + 0.4) / CHARACTER)) for line in title]
-        axes.set_title("\n".join(lines), y=1, pad=4)
-        axes.xaxis.set_label_coords(0.5, -0.21 / height)
-        if not one_x_label or index + columns >= len(panels):
-            axes.set_xlabel(figure_text(panel.x_label, int((width + 0.4) / CHARACTER)))
-        if not one_y_label or column == 0:
-            axes.set_ylabel(figure_text(panel.y_label, int((height + 0.4) / CHARACTER)))
-    labelled = [axes.yaxis for axes in figure.axes if axes.get_ylabel()]
-    ticks = [label.get_text() for axis in labelled for label in axis.get_majorticklabels()]
-    for axes in figure.axes:
-        axes.yaxis.set_label_coords(-min(0.14 + CHARACTER * max(map(len, ticks), default=0), 0.5) / width, 0.5)
-    if legend:
-        figure.legend(legend.values(), texts, loc="lower center", ncols=legend_columns, columnspacing=1.2)
-    return figure
+        axes.set_title(figure_text(title), x=centre(title), y=1, pad=4 + 72 * raised, **SPACING)
+        axes.set_xlabel(figure_text(x_label), **SPACING)
+        axes.set_ylabel(figure_text(y_label), **SPACING)
+        axes.xaxis.set_label_coords(centre(x_label), -x_ticks / height)
+        axes.yaxis.set_label_coords(-ticks / width, 0.5)
+    return figure, tiles
 
 
-def drawable(values: ArrayLike) -> np.ndarray:
-    return np.clip(np.asarray(values, float), -LARGEST_DRAWN, LARGEST_DRAWN)
+def _draw(panel: Panel, axes: Axes, names: Mapping[str, str], bins: int) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        use_plain_ticks(axis, bins)
+    panel.draw(axes)
+    if panel.rows:
+        axes.set_yticks(range(len(panel.rows)), [figure_text(names[row]) for row in panel.rows], linespacing=1.0)
+        axes.set_ylim(len(panel.rows) - 0.4, -0.6)
 
 
-def thinned(rows: Any, most: int) -> Any:
-    """At most so many rows of an array or a frame, evenly spaced, with the first and the last."""
-    return rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int))
+def _add_legend(figure: Figure, panels: Sequence[Panel], width: float) -> float:
+    """Returns its height."""
+    legend = {text: handle for panel in panels for text, handle in panel.legend.items()}
+    if not legend:
+        return 0
+    texts = list(wrapped(legend, COLUMN_WIDTH - LEGEND_HANDLE - 0.3, 3).values())
+
+    def in_columns(count: int) -> list[np.ndarray]:
+        return np.array_split(texts, count)  # as matplotlib fills them
+
+    def fits(count: int) -> bool:
+        return sum(max(map(_width, column)) + LEGEND_HANDLE + 0.15 for column in in_columns(count)) <= width
+
+    count = max(filter(fits, range(1, len(texts) + 1)), default=1)
+    count = ceil(len(texts) / ceil(len(texts) / count))  # the fewest columns that need no more rows
+    drawn = figure.legend(legend.values(), map(figure_text, texts), loc="lower center", ncols=count, columnspacing=1.2)
+    for text in drawn.get_texts():
+        text.set(**SPACING)
+    return 0.15 + max(sum(_height([text]) + 0.04 for text in column) for column in in_columns(count))
 
 
-def fit_scale(axes: Axes, which: Literal["x", "y"], values: ArrayLike, span: float = 50) -> None:
-    """Leave the linear scale where the values' sizes differ `span`-fold or more."""
-    values = np.asarray(values, float)
-    values = np.sort(drawable(values[np.isfinite(values)]))
-    sizes = np.abs(values[values != 0])
-    if not len(sizes):
-        return
-    low, high = values[0], values[-1]
-    typical = sizes.min() if low > 0 else np.quantile(sizes, 0.25, method="lower")
-    # A close group and a few values far above it, which would flatten the group even on a logarithmic scale.
-    below, above = values[:-1], values[1:]
-    far = (above > 100 * np.maximum(abs(low), np.abs(below))) & (below > low) & (low <= 0 or below < span * low)
-    if len(edges := np.flatnonzero(far)) and edges[0] >= len(values) / 4 - 1:
-        _use_broken(axes, which, low, values[edges[0]], high)
-    elif low > 0 and high >= span * typical:
-        _use_log(axes, which, low, high)
-    elif sizes.max() >= 20 * span * typical:
-        _use_symmetric_log(axes, which, low, high, 10 ** np.ceil(np.log10(typical)))
+def _row_names(panels: Sequence[Panel]) -> dict[str, str]:
+    return wrapped((row for panel in panels for row in panel.rows), NAME_WIDTH, 3, TICK_SIZE)
 
 
-def _use_plain_ticks(axis: Axis, bins: int) -> None:
-    axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], min_n_ticks=3))
-    axis.set_major_formatter(_WholeValues())
+def _rows_height(panels: Sequence[Panel], names: Mapping[str, str]) -> float:
+    return max(0.6, 0.15 + (0.04 + 0.8 * _height(names.values())) * max(len(panel.rows) for panel in panels))
 
 
-class _WholeValues(Formatter):
-    """Each tick shows its whole value: an offset or a power of ten in a corner is easily missed."""
-
-    def __call__(self, value: float, pos: int | None = None) -> str:
-        return tick_text(value)
-
-    def format_ticks(self, values: list[float]) -> list[str]:
-        step = abs(values[1] - values[0]) if len(values) > 1 else 0
-        texts = [tick_text(round(value / step) * step if step else value) for value in values]
-        if any("e" in text for text in texts):
-            return texts
-        decimals = max((len(text.partition(".")[2]) for text in texts), default=0)
-        return [f"{value:z.{decimals}f}".replace("-", "−") for value in values]
+def _labels(labelled: Sequence[tuple[str, Axis]], width: float) -> list[str]:
+    """Each with a note on its scale, on the same line if there is room."""
+    lines, texts = wrapped((label for label, _ in labelled), width, 3), []
+    for label, axis in labelled:
+        text, note = lines[label], scale_note(axis)
+        joined = ", ".join(filter(None, [text, note]))
+        texts.append(joined if not note or _width(joined) <= width else f"{text}\n{note}")
+    return texts
 
 
-def tick_text(value: float) -> str:
-    plain = np.format_float_positional(value + 0.0, 10, fractional=False, trim="-")
-    scientific = np.format_float_scientific(float(plain), trim="-", exp_digits=1).replace("+", "")
-    return (scientific if len(plain.lstrip("-")) > max(5, len(scientific)) else plain).replace("-", "−")
+def wrapped(texts: Iterable[str], width: float, most: int, size: float = FONT_SIZE) -> dict[str, str]:
+    shown = {text: printable(text) for text in texts}
+    lines = wrap_apart(shown.values(), width, partial(text_width, size=size), most)
+    return {text: "\n".join(lines[each]) for text, each in shown.items()}
 
 
-def _use_broken(axes: Axes, which: str, low: float, edge: float, high: float) -> None:
-    """Linear from `low` to `edge`, and logarithmic in a shaded strip beyond."""
-    width = edge - low
-    start, knee, end = low - 0.1 * width, edge + 0.1 * width, 10 * high
-    stretch = 0.4 * width / np.log1p((end - knee) / width)
-
-    def forward(value: np.ndarray) -> np.ndarray:
-        return np.minimum(value, knee) + stretch * np.log1p(np.maximum(value - knee, 0) / width)
-
-    def inverse(place: np.ndarray) -> np.ndarray:
-        return np.minimum(place, knee) + width * np.expm1(np.clip((place - knee) / stretch, 0, 300))
-
-    getattr(axes, f"set_{which}scale")("function", functions=(forward, inverse))
-    (axes.axvspan if which == "x" else axes.axhspan)(knee, end, color="#f4f1e8", linewidth=0, zorder=0)
-    ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(start, knee))
-    ticks = np.append(ticks[(ticks >= start) & (ticks <= knee)], 10 ** np.round(np.log10(high)))
-    _fix_ticks(axes, which, ticks, start, end)
+def _tick_texts(axis: Axis) -> list[str]:
+    return axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
 
 
-def _use_log(axes: Axes, which: str, low: float, high: float) -> None:
-    margin = (high / low) ** 0.06
-    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
-    ticks = np.outer(powers, [1, 3]).ravel() if high < 300 * low else powers
-    axes.set(**{f"{which}scale": "log"})
-    _fix_ticks(
-        axes, which, _few(ticks[(ticks >= low / margin) & (ticks <= high * margin)]), low / margin, high * margin
-    )
+def _width(text: str, size: float = FONT_SIZE) -> float:
+    return max(text_width(line, size) for line in text.split("\n"))
 
 
-def _use_symmetric_log(axes: Axes, which: str, low: float, high: float, linear: float) -> None:
-    decades = np.log10(max(-low, high) / linear)
-    getattr(axes, f"set_{which}scale")("symlog", linthresh=linear, linscale=max(1.0, decades / 4))
-    low, high = min(2 * low, -linear / 2), max(2 * high, linear / 2)
-    powers = _few(linear * 10.0 ** np.arange(decades + 1), 3 if low < -10 * linear else 4)
-    ticks = np.concatenate([-powers[::-1], [0], powers])
-    _fix_ticks(axes, which, ticks[(ticks >= low) & (ticks <= high)], low, high)
-
-
-def _fix_ticks(axes: Axes, which: str, ticks: np.ndarray, low: float, high: float) -> None:
-    axis = getattr(axes, f"{which}axis")
-    axis.set_ticks(ticks, list(map(tick_text, ticks)))
-    axis.minorticks_off()
-    axes.set(**{f"{which}lim": (low, high)})
-
-
-def _few(ticks: np.ndarray, most: int = 5) -> np.ndarray:
-    return ticks[:: max(1, -(-len(ticks) // most))]
+def _height(texts: Iterable[str]) -> float:
+    """Of the tallest."""
+    return LINE * max((text.count("\n") + 1 for text in texts if text), default=0)

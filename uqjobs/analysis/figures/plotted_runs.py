@@ -1,6 +1,6 @@
 """Which runs of a data set the figures show, and how each method looks in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from matplotlib.lines import Line2D
 
 from uqjobs.analysis.comparison import Comparison, MethodResult
 from uqjobs.analysis.findings import Findings
+from uqjobs.analysis.metrics import Metric
+from uqjobs.analysis.text.wording import capitalised
 from uqjobs.data.stored import PlotPoints, load_plot_points
 from uqjobs.folder import Folder
 from uqjobs.store.results import load_curves, load_predictions
@@ -32,6 +34,17 @@ SAMPLE_NOTE = f"up to {MOST_RUNS} runs of each method, lowest seeds first"
 def method_style(findings: Findings, method: str) -> dict[str, Any]:
     index = findings.planned.methods.index(method)
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def metric_label(metric: Metric, text: str = "") -> str:
+    """An axis's label: `text` or the metric's title, and which way is better."""
+    return capitalised(text or metric.title) + (f" ({metric.better})" if metric.better else "")
+
+
+def spelt_out(metrics: Iterable[Metric]) -> str:
+    """For a caption, which must stand alone in a paper."""
+    meanings = {metric.title: metric.meaning for metric in metrics if metric.meaning}
+    return " ".join(f"{capitalised(title)}: {meaning}." for title, meaning in meanings.items())
 
 
 def legend_line(**style: Any) -> Artist:
@@ -60,11 +73,11 @@ class PlottedRuns:
 
     @cached_property
     def one_run(self) -> dict[MethodResult, pd.DataFrame]:
-        """Each method's run of median NLL, among those of the chosen seed if there is one. It may have none."""
+        """Each method's run of median score, among those of the chosen seed if there is one. It may have none."""
         one_run = {}
         for result in self.results:
             runs = result.finished if self.seed is None else result.finished[result.finished["seed"] == self.seed]
-            one_run[result] = runs.sort_values("nll", kind="stable").iloc[len(runs) // 2 :].head(1)
+            one_run[result] = runs.sort_values(self.comparison.lead.name, kind="stable").iloc[len(runs) // 2 :].head(1)
         return one_run
 
     def one_run_title(self, result: MethodResult) -> str:

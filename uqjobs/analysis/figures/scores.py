@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.figures.layout import Panel, Plot, drawable, fit_scale, lay_out, thinned
-from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns, legend_line, method_style
+from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
+from uqjobs.analysis.figures.plotted_runs import (
+    MOST_METHODS,
+    PlottedRuns,
+    legend_line,
+    method_style,
+    metric_label,
+    spelt_out,
+)
+from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.statistics import Estimate, Values, differences
-from uqjobs.analysis.text.wording import capitalised
+from uqjobs.analysis.text.wording import listing
 
 MOST_DOTS = 100
 HOLLOW: dict[str, Any] = {"markerfacecolor": "white"}
@@ -35,7 +43,7 @@ def score_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
                 IntervalRow(result.name, plotted.style(result), result.estimate(metric), result.scores[metric.name])
                 for result in plotted.results
             ]
-            panels.append(_panel(plotted.dataset, metric.title, rows, capitalised(metric.title)))
+            panels.append(_panel(plotted.dataset, metric.title, rows, metric_label(metric)))
     caption = f"Dots are replicates. {_marker_note(datasets)}"
     yield from lay_out("scores", "Test scores", caption, panels)
 
@@ -56,11 +64,11 @@ def difference_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
                 gaps = differences(result.scores[metric.name], best.scores[metric.name])
                 style = plotted.style(result) | ({} if pair.detected else HOLLOW)
                 rows.append(IntervalRow(result.name, style, Estimate(pair.difference, pair.low, pair.high), gaps))
-            label = f"Difference in {metric.title}"
+            label = metric_label(metric, f"Difference in {metric.title}")
             panels.append(_panel(plotted.dataset, metric.title, rows, label, (f"minus {best.name}",), 0, legend))
     caption = (
-        f"Each method's score minus the best method's, in the same replicate. {_marker_note(datasets)} "
-        "Detection is stricter than an interval that misses zero, since it allows for all pairs."
+        "Each method's score minus the best method's, in the same replicate. Detection is stricter than an interval "
+        f"that misses zero, since it allows for all pairs. {_marker_note(datasets)}"
     )
     yield from lay_out("differences", "Paired differences", caption, panels)
 
@@ -87,8 +95,10 @@ def rank_plots(findings: Findings) -> Iterator[Plot]:
 
 
 def _marker_note(datasets: Sequence[PlottedRuns]) -> str:
-    medians = " (for NLL ood, medians)" if any(plotted.comparison.shifted for plotted in datasets) else ""
-    return f"Markers are means{medians}, with 95% intervals where there are enough replicates."
+    metrics = [metric for plotted in datasets for metric in _metrics(plotted, len(datasets))]
+    wild = listing(dict.fromkeys(metric.title for metric in metrics if metric.heavy_tailed))
+    medians = f" (for {wild}, medians)" if wild else ""
+    return f"Markers are means{medians}, with 95% intervals where there are enough replicates. {spelt_out(metrics)}"
 
 
 def _metrics(plotted: PlottedRuns, dataset_count: int) -> list[Metric]:

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.figures.layout import Panel, Plot, drawable, fit_scale, lay_out, thinned, tick_text
-from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style
+from uqjobs.analysis.figures.layout import Panel, Plot, lay_out, wrapped
+from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style, spelt_out
+from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned, tick_text
+from uqjobs.analysis.figures.style import TICK_SIZE
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.statistics import mean_interval
 from uqjobs.analysis.text.escaping import figure_text
@@ -24,8 +26,9 @@ BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
 def hyperparameter_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
     panels = []
     for plotted in datasets:
-        select = plotted.findings.select
-        metric = METRICS[select if plotted.comparison.runs[select].notna().any() else "nll"]
+        select = plotted.comparison.select
+        validated = plotted.comparison.runs[select].notna().any()
+        metric = plotted.findings.metrics[select] if validated else plotted.comparison.lead
         settings = _score_settings(plotted, metric)
         for axis in dict.fromkeys(axis for axes in settings["axes"] for axis in axes):
             having = settings[[axis in axes for axes in settings["axes"]]]
@@ -33,7 +36,7 @@ def hyperparameter_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
             if having["value"].map(value_text).nunique() < 2:
                 continue
             legend = {each: legend_line(**method_style(plotted.findings, each)) for each in having["method"].unique()}
-            label = capitalised(metric.title) if metric.name == select else f"Test {metric.title}"
+            label = f"{capitalised(metric.title) if validated else f'Test {metric.title}'} (lower is better)"
             draw = partial(_draw_axis, plotted, having)
             panels.append(Panel(plotted.dataset, axis, draw, axis, label, legend=legend))
     caption = (
@@ -53,8 +56,9 @@ def curve_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
         for column, label in (("train_nll", "Training NLL"), ("val_nll", "Validation NLL")):
             if curves[column].notna().any():
                 draw = partial(_draw_curves, plotted, column)
-                panels.append(Panel(plotted.dataset, label, draw, "Epoch", label, legend=legend))
-    caption = f"The median and quartiles at the setting chosen most often, among {SAMPLE_NOTE}."
+                panels.append(Panel(plotted.dataset, label, draw, "Epoch", f"{label} (lower is better)", legend=legend))
+    caption = f"The median and quartiles at the setting chosen most often, among {SAMPLE_NOTE}. "
+    caption += spelt_out([METRICS["nll"]])
     yield from lay_out("learning", "Learning curves", caption, panels)
 
 
@@ -108,8 +112,8 @@ def _draw_axis(plotted: PlottedRuns, settings: pd.DataFrame, axes: Axes) -> None
         _mark_values(axes, np.unique(settings["x"]))
     else:
         step = ceil(len(names) / 6)
-        limit = max(6, 28 // len(names[::step]))
-        axes.set_xticks(range(0, len(names), step), [figure_text(name, limit) for name in names[::step]])
+        lines = wrapped(names[::step], 1.4 / len(names[::step]), 4, TICK_SIZE)
+        axes.set_xticks(range(0, len(names), step), map(figure_text, lines.values()))
         axes.set_xlim(-0.5, len(names) - 0.5)
 
 

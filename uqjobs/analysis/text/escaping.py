@@ -50,11 +50,8 @@ def markdown(text: str) -> str:
     return re.sub(r"^\s*(\d*)([-+.)])(?=\s)", r"\1\\\2", escaped)
 
 
-def figure_text(text: str, limit: int = 60) -> str:
-    """Shortened in the middle, since long names tend to differ at their ends."""
-    text = printable(text)
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+def figure_text(text: str) -> str:
+    """Matplotlib reads what stands between dollar signs as mathematics."""
     return text.replace("$", r"\$")
 
 
