@@ -9,6 +9,7 @@ from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
 from uqjobs.scoring.predictive import Mixture
 from uqjobs.sweep.load import load_sweep
+from uqjobs.sweep.runs import Run
 from uqjobs.training.loading import load_method, load_network
 
 SETTINGS = {setting.label: setting for setting in load_sweep("notebook").sweep.settings}
@@ -23,7 +24,7 @@ def replay(seed):
     problem = cubic_problem(SETTINGS["dropout"].data.settings, draw)
     found = {}
     for label, setting in SETTINGS.items():
-        method, network = load_method(setting, None), load_network(setting, 2, None)
+        method, network = load_method(setting, None), load_network(Run("", setting, 0, 0), None)
         models = list(ensemble(network(1), num_members=3)) if label == "ensemble" else [method.build(network)]
         _fit(method, models, problem, setting.train)
         found[label] = _score(method, models, problem)

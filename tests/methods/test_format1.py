@@ -13,6 +13,7 @@ from uqjobs.folder import Folder
 from uqjobs.methods.networks.settings import OwnModelSettings
 from uqjobs.own_code.snapshots import Module, Snapshot
 from uqjobs.sweep.manifest import read_manifest
+from uqjobs.sweep.runs import Run
 from uqjobs.training.loading import load_network
 
 RELEASED = Path(__file__).parent / "released" / "format-1"
@@ -36,4 +37,5 @@ def test_its_code_still_imports_a_helper_that_was_not_copied(tmp_path, monkeypat
         model=OwnModelSettings(factory="nets.py:make"),
         code={"nets.py:make": snapshot.digest},
     )
-    assert load_network(setting, 3, tmp_path / "code")(1).weight.shape == (1, 3)
+    run = Run("", setting, 0, 0)
+    assert load_network(run, tmp_path / "code")(1).weight.shape == (1, run.sizes.features)

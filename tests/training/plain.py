@@ -29,7 +29,7 @@ def train_plainly(folder, run, member, *, refit_epochs=None, epochs=None):
     y = torch.cat([torch.tensor((part.y - problem.y_shift) / problem.y_scale).to(x) for part in parts])
     noise_var = problem.noise_var and torch.tensor(problem.noise_var / problem.y_scale**2)
     method, key = load_method(setting, folder.code), network_key(run.seed, run.split, member)
-    model = build(method, load_network(setting, x.shape[1], folder.code), key)
+    model = build(method, load_network(run, folder.code), key)
 
     size = len(x) if train.batch_size == "full" else train.batch_size
     per_epoch, phase = math.ceil(len(x) / size), Phase.REFIT if refit_epochs else Phase.TRAIN

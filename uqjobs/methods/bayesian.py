@@ -14,7 +14,7 @@ from uqjobs.methods.base import Batch
 from uqjobs.methods.catalog import BayesianSettings
 from uqjobs.methods.heads import HeadMethod, log_likelihood
 from uqjobs.methods.networks.base import Network, RandomWeights, replace_layer
-from uqjobs.methods.networks.layers import NORMS
+from uqjobs.methods.networks.layers import LEFT_ALONE
 
 START_LOG_NOISE_VAR = -2.0
 VARIATIONAL = (BayesLinear, BayesConv2d)
@@ -50,8 +50,8 @@ class Bayesian(BayesianSettings, HeadMethod):
         net, layers = network.with_layers(self.outputs)
         for layer in layers:
             if layer.is_plain(nn.Linear):
-                net = replace_layer(net, layer.name, partial(self._variational, own=network.factory is not None))
-        done = [module for module in net.modules() if isinstance(module, (*VARIATIONAL, *NORMS))]
+                net = replace_layer(net, layer.name, partial(self._variational, keep_weights=network.sets_weights))
+        done = [module for module in net.modules() if isinstance(module, (*VARIATIONAL, *LEFT_ALONE))]
         skipped = {id(parameter) for module in done for parameter in module.parameters()}
         others = {
             name: Posterior(parameter, self.posterior_std, self.prior_std)
@@ -72,9 +72,11 @@ class Bayesian(BayesianSettings, HeadMethod):
         nll = -log_likelihood(prediction, batch.y)
         return nll.mean() + self.kl_weight * kl_divergence(model) / batch.train_rows
 
-    def _variational(self, layer: nn.Linear, own: bool) -> nn.Module:
-        # The user's own network keeps its initialisation, but probly then centres the prior on it too.
-        new = BayesLinear(layer, use_base_weights=own, posterior_std=self.posterior_std, prior_std=self.prior_std)
+    def _variational(self, layer: nn.Linear, keep_weights: bool) -> nn.Module:
+        # Where the weights are kept, probly centres the prior on them too.
+        new = BayesLinear(
+            layer, use_base_weights=keep_weights, posterior_std=self.posterior_std, prior_std=self.prior_std
+        )
         for name, buffer in new.named_buffers():
             if name.endswith("prior_mu"):
                 buffer.zero_()

@@ -53,10 +53,11 @@ class MethodSettings(Settings):
         """The share of training before which no weights are kept, however well they score. At 1, the last are."""
         return 0.0
 
-    def with_head(self, *, constant: bool) -> Self:
-        """With `head: auto` resolved: to one noise level if `constant`, else to one for each point."""
+    def with_head(self, *, constant: bool, tabular: bool = False) -> Self:
+        """With `head: auto` resolved: to one noise level if `constant`, else to the noise at each point."""
         if isinstance(self, HeadSettings) and self.head == "auto":
-            return self.model_copy(update={"head": "constant" if constant else "gaussian"})
+            head = "constant" if constant else self.tabular_head() if tabular else "gaussian"
+            return self.model_copy(update={"head": head})
         return self
 
     def unused(self) -> set[str]:
@@ -113,16 +114,21 @@ LEVELS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.95, 0.975, 0
 class HeadSettings(MethodSettings):
     """Methods whose network outputs a mean, and perhaps the noise around it."""
 
-    head: Literal["auto", "constant", "gaussian", "student_t", "mixture", "quantile"] = "auto"
+    head: Literal["auto", "constant", "gaussian", "student_t", "mixture", "crps", "quantile"] = "auto"
     beta: Annotated[float, Field(ge=0, le=1)] = 0.5  # of the β-NLL
     min_std: NonNegativeFloat = 1e-3  # in the units of the standardised target
-    components: Annotated[int, Field(ge=2, le=100), AddedLater(3)] = 3  # of the mixture head
+    components: Annotated[int, Field(ge=2, le=100), AddedLater(3)] = 3  # of the heads `mixture` and `crps`
     levels: Annotated[Levels, AddedLater(LEVELS)] = LEVELS  # of the quantile head
 
     per_run: ClassVar[tuple[str, ...]] = ("beta", "min_std")
 
+    def tabular_head(self) -> str:
+        """What `head: auto` is on the tabular network. A sweep that gives `beta` is asking for the β-NLL."""
+        return "gaussian" if "beta" in self.model_fields_set else "crps"
+
     def unused(self) -> set[str]:
-        used = {"constant": set(), "mixture": {"beta", "min_std", "components"}, "quantile": {"min_std", "levels"}}
+        used = {"constant": set(), "crps": {"min_std", "components"}, "quantile": {"min_std", "levels"}}
+        used["mixture"] = {"beta", *used["crps"]}
         return {"beta", "min_std", "components", "levels"} - used.get(self.head, {"beta", "min_std"})
 
 
@@ -140,6 +146,7 @@ class MethodRecord:
     uses: tuple[str, ...] = ()  # other modules with a revision whose code it inherits or calls
     layer_work: float = 1.0  # of a step, against a plain network's
     loss_work: float = 0.0  # in elements a row, beyond its head's
+    own_rule: bool = False  # whether it updates the parameters in place of the optimiser
 
 
 CATALOG: dict[str, MethodRecord] = {}
@@ -205,9 +212,12 @@ class BayesianSettings(MixtureSettings):
 
     @model_validator(mode="after")
     def _has_likelihood(self) -> Self:
-        if self.head == "quantile" and self.objective == "elbo":
-            raise ValueError("the ELBO needs a likelihood, which `head: quantile` lacks. Use `head: mixture`")
+        if self.head in ("quantile", "crps") and self.objective == "elbo":
+            raise ValueError(f"the ELBO needs a likelihood, which `head: {self.head}` lacks. Use `head: mixture`")
         return self
+
+    def tabular_head(self) -> str:
+        return "student_t" if self.objective == "elbo" else super().tabular_head()
 
     def unused(self) -> set[str]:
         return super().unused() | ({"beta"} if self.objective == "elbo" else {"kl_weight", "prior_std"})
@@ -241,6 +251,9 @@ class VbllSettings(HeadSettings):
 
     per_run = (*HeadSettings.per_run, "kl_weight")
 
+    def tabular_head(self) -> str:
+        return "gaussian"
+
     def unused(self) -> set[str]:
         return super().unused() | {"beta"} | ({"head", "min_std"} if self.head == "auto" else set())  # as in format 1
 
@@ -250,6 +263,9 @@ class LaplaceSettings(HeadSettings):
     method: Literal["laplace"] = "laplace"
     head: Literal["auto", "constant", "gaussian"] = "auto"  # its posterior is Gaussian for Gaussian noise only
     prior_precision: PositiveFloat | Literal["auto"] = "auto"  # `auto` maximises the evidence on training rows
+
+    def tabular_head(self) -> str:
+        return "gaussian"
 
 
 @built_in("Swag", "SWAG", revision=1, layer_work=1.5)
@@ -271,7 +287,14 @@ class SwagSettings(MixtureSettings):
         return 0.05
 
 
-@built_in("Sghmc", "stochastic gradient Hamiltonian Monte Carlo", revision=1, uses=("bayesian",), layer_work=2.0)
+@built_in(
+    "Sghmc",
+    "stochastic gradient Hamiltonian Monte Carlo",
+    revision=1,
+    uses=("bayesian",),
+    layer_work=2.0,
+    own_rule=True,
+)
 class SghmcSettings(MixtureSettings):
     method: Literal["sghmc"] = "sghmc"
     head: Literal["auto", "constant", "gaussian", "student_t", "mixture"] = "auto"  # it needs a likelihood
@@ -290,6 +313,9 @@ class SghmcSettings(MixtureSettings):
 
     def keep_from(self) -> float:
         return 1.0
+
+    def tabular_head(self) -> str:
+        return "student_t"
 
     def unused(self) -> set[str]:
         return super().unused() | {"beta"}

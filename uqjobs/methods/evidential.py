@@ -40,7 +40,7 @@ def _positive(z: Tensor) -> Tensor:
 
 class Evidential(EvidentialSettings, Method):
     def build(self, network: Network) -> nn.Module:
-        return network.with_output_layer(1, partial(EvidenceLayer, keep_weights=network.factory is not None))
+        return network.with_output_layer(1, partial(EvidenceLayer, keep_weights=network.sets_weights))
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         output, y = model(batch.x), batch.y[:, None]  # (rows,) would broadcast against (rows, 1)

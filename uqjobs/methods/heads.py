@@ -1,5 +1,6 @@
 """Output heads: how a network's outputs become a distribution of the target."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from uqjobs.scoring.densities import log_density, normal_score
 
 MIN_DF = 2.5  # keeps the variance finite
 START_DF = 4.0  # the scale of the degrees of freedom, so that training starts near 5
+MIXTURES = ("mixture", "crps")
 MIN_WEIGHT = 1e-30  # keeps the gradient finite where the weight of a component rounds to zero
 
 
@@ -23,9 +25,18 @@ class HeadMethod(HeadSettings, Method):
 
     @property
     def outputs(self) -> int:
-        if self.head == "mixture":
+        if self.head in MIXTURES:
             return 3 * self.components
         return len(self.levels) if self.head == "quantile" else {"constant": 1, "student_t": 3}.get(self.head, 2)
+
+    def tabular_head(self) -> str:
+        """A subclass that reads or trains the outputs in its own way would not expect a mixture's."""
+        uses_outputs = (getattr(type(self), name) for name in ("predict", "loss", "read", "after_training"))
+        return (
+            super().tabular_head()
+            if all(each.__module__.startswith("uqjobs.") for each in uses_outputs)
+            else "gaussian"
+        )
 
     def predict(self, model: nn.Module, x: Tensor) -> Prediction:
         return self.read(model(x))
@@ -37,13 +48,15 @@ class HeadMethod(HeadSettings, Method):
             return (prediction.levels[:, None] * error + (-error).relu()).mean()  # the pinball loss
         if prediction.aleatoric is None:
             return (prediction.mean - batch.y).square().mean()
+        if self.head == "crps":
+            return _mixture_crps(prediction, batch.y).mean()
         # β-NLL: without the weights, points that fit badly early on are explained away as noise.
         weights = (self.beta * _squared_scale(prediction).detach().log()).exp()
         return -(weights * log_likelihood(prediction, batch.y)).mean()
 
     def read(self, output: Tensor) -> Prediction:
         """Interpret outputs of shape `(..., rows, self.outputs)`."""
-        if self.head == "mixture":
+        if self.head in MIXTURES:
             return self._read_mixture(output)
         if self.head == "quantile":
             return self._read_quantiles(output)
@@ -78,6 +91,22 @@ def log_likelihood(prediction: Prediction, y: Tensor) -> Tensor:
     if prediction.weights is None:
         return densities
     return (densities + prediction.weights.clamp(min=MIN_WEIGHT).log()).logsumexp(-2)
+
+
+def _mixture_crps(prediction: Prediction, y: Tensor) -> Tensor:
+    """E|X - y| - E|X - X'| / 2 at each row. Unlike the NLL it is bounded below, so repeated targets earn no spike."""
+    means, variances, weights = prediction.mean, prediction.aleatoric, prediction.weights
+    gaps = _mean_distance(
+        means[..., None, :] - means[..., None, :, :], variances[..., None, :] + variances[..., None, :, :]
+    )
+    return (weights * (_mean_distance(means - y, variances) - (weights[..., None, :, :] * gaps).sum(-2) / 2)).sum(-2)
+
+
+def _mean_distance(mean: Tensor, variance: Tensor) -> Tensor:
+    """E|X| of a Gaussian."""
+    unit = (2 * variance).sqrt()
+    z = mean / unit
+    return mean * z.erf() + unit * (-z.square()).exp() / math.sqrt(math.pi)
 
 
 def _squared_scale(prediction: Prediction) -> Tensor:

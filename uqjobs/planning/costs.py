@@ -8,6 +8,8 @@ from itertools import pairwise
 from math import ceil
 from typing import NamedTuple, Self
 
+from uqjobs.data.layout import Layout
+from uqjobs.methods.networks.settings import TabularSettings, count_numbers
 from uqjobs.stacking.devices import LANES, UNROLLED, Device
 
 GPU_BLOCK_FLOATS = 2**25
@@ -35,10 +37,16 @@ class Workload:
 
     batch: int
     layers: tuple[tuple[int, int], ...]  # inputs and outputs of each weight matrix
+    waves: int = 0  # cosines that a row's embedding takes
 
     @classmethod
     def of_mlp(cls, batch: int, features: int, hidden: tuple[int, ...]) -> Self:
         return cls(batch, tuple(pairwise((features, *hidden, 1))))
+
+    @classmethod
+    def of_tabular(cls, batch: int, model: TabularSettings, layout: Layout) -> Self:
+        waves = count_numbers(layout) * model.frequencies * bool(model.number_embedding)
+        return cls(batch, tuple(pairwise((model.embedded_width(layout), *model.hidden, 1))), waves)
 
     @property
     def weights(self) -> int:
@@ -46,7 +54,7 @@ class Workload:
 
     @property
     def activations(self) -> int:
-        return self.batch * sum(outputs for _, outputs in self.layers)
+        return self.batch * (self.waves + sum(outputs for _, outputs in self.layers))
 
     @property
     def floats(self) -> int:
@@ -55,7 +63,7 @@ class Workload:
 
     def in_lanes(self, device: Device, compiled: bool) -> bool:
         """Whether a model to each SIMD lane beats a matrix product for each model."""
-        if device == "cuda":
+        if device == "cuda" or self.waves:
             return False
         if compiled:
             return all(min(layer) <= UNROLLED for layer in self.layers) and self.floats <= 50_000

@@ -1,14 +1,15 @@
 """Which runs can train together, and roughly what they cost. Settings alone decide this, so no torch is needed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil, gcd
 
+from uqjobs.data.layout import Layout
 from uqjobs.data.problem import Sizes
 from uqjobs.methods.catalog import CATALOG, EstimatorSettings
-from uqjobs.methods.networks.settings import MlpSettings
+from uqjobs.methods.networks.settings import MlpSettings, TabularSettings
 from uqjobs.planning.costs import Workload
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.devices import Device
@@ -21,7 +22,7 @@ PACK_WEIGHTS = 20_000_000
 PACK_ESTIMATORS = 256
 SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
 SECONDS_PER_RUN = 5e-4
-HEAD_WORK = {"gaussian": 15, "student_t": 55, "quantile": 60, "mixture": 70}  # in elements a row
+HEAD_WORK = {"gaussian": 15, "student_t": 55, "quantile": 60, "mixture": 70, "crps": 200}  # in elements a row
 
 IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
@@ -47,8 +48,9 @@ class Group:
         return self.runs[0].setting.is_estimator
 
 
-def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
+def step_shape(setting: Setting, split: int) -> Hashable:
     """Equal for runs whose training step is the same program."""
+    sizes, layout = _inputs_of(setting, split)
     if setting.is_estimator:  # each setting stands alone, so that one which its library refuses fails no other
         return setting.digest
     method = setting.method.model_dump_json(exclude={"calibrate", "predictive", *setting.method.per_run})
@@ -56,7 +58,7 @@ def step_shape(setting: Setting, sizes: Sizes) -> Hashable:
     code = tuple(sorted(setting.code.items()))
     train = setting.train
     update = train.optimizer, train.beta, train.averages, train.clip_norm is not None
-    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, batch, update
+    return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, layout, batch, update
 
 
 def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Group]:
@@ -65,22 +67,30 @@ def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Gr
     Whether a shape is compiled follows from the whole sweep, not from what is left of it or what is cached, so that
     an interrupted sweep computes what an undisturbed one does.
     """
-    packs: dict[tuple[Setting, Sizes], _Packable] = {}
+    packs: dict[Setting, list[_Packable]] = {}  # for each split
     alike: dict[Hashable, _Packable] = {}
     for setting in sweep.settings:
-        for sizes, splits in Counter(setting.data.sizes).items():
-            shape = step_shape(setting, sizes)
-            key = shape, _schedule(setting), setting.data.digest, sizes
-            packs[setting, sizes] = packable = alike.setdefault(key, _Packable(shape, setting, sizes))
-            packable.planned += splits * len(sweep.seeds)
+        packs[setting], by_inputs = [], dict[Hashable, _Packable]()
+        for split in range(len(setting.data.sizes)):
+            if (inputs := _inputs_of(setting, split)) not in by_inputs:
+                shape = step_shape(setting, split)
+                key = shape, _schedule(setting), setting.data.digest, inputs
+                by_inputs[inputs] = alike.setdefault(key, _Packable(shape, setting, *inputs))
+            packs[setting].append(by_inputs[inputs])
+            by_inputs[inputs].planned += len(sweep.seeds)
     missing = set(wanted)
     # Where two labels share an id, the one that wants its weights saved stands for both.
     for run in sorted(sweep.runs(), key=lambda run: (not run.setting.save_model, run.split, run.seed)):
         if run.run_id in missing:
             missing.remove(run.run_id)
-            packs[run.setting, run.sizes].runs.append(run)
+            packs[run.setting][run.split].runs.append(run)
     compiled = _worth_compiling((each for each in alike.values() if not each.setting.is_estimator), device)
     return [packable.group(device, packable.shape in compiled) for packable in alike.values() if packable.runs]
+
+
+def _inputs_of(setting: Setting, split: int) -> tuple[Sizes, Layout]:
+    """Only the tabular network tells layouts of one width apart."""
+    return setting.data.sizes[split], setting.data.layout(split) if isinstance(setting.model, TabularSettings) else ()
 
 
 def _schedule(setting: Setting) -> Hashable:
@@ -95,6 +105,7 @@ class _Packable:
     shape: Hashable
     setting: Setting
     sizes: Sizes
+    layout: Layout
     planned: int = 0  # in the whole sweep
     runs: list[Run] = field(default_factory=list)  # still wanted
 
@@ -104,7 +115,9 @@ class _Packable:
 
     @cached_property
     def workload(self) -> Workload:
-        hidden = self.setting.model.hidden if isinstance(self.setting.model, MlpSettings) else GUESSED_HIDDEN
+        if isinstance(model := self.setting.model, TabularSettings):
+            return Workload.of_tabular(self.timeline.batch, model, self.layout)
+        hidden = model.hidden if isinstance(model, MlpSettings) else GUESSED_HIDDEN
         return Workload.of_mlp(self.timeline.batch, self.sizes.features, hidden)
 
     def seconds(self, runs: int, device: Device, compiled: bool) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -11,7 +12,9 @@ from uqjobs.data.settings import DataSettings, tells_noise
 from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
 from uqjobs.methods.catalog import CATALOG, REVISIONS, MethodSettings, network_methods
+from uqjobs.methods.networks.settings import ModelSettings, TabularSettings
 from uqjobs.sweep.axes import axis_kind
+from uqjobs.sweep.defaults import TabularTraining
 from uqjobs.sweep.document import Document
 from uqjobs.sweep.identity import setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
@@ -104,7 +107,7 @@ def _merged(label: str, method: Section, choices: Iterable[tuple[Section, ...]])
             yield MergedLevels(label, model, train, networks)
         if estimators and (refit := train.values.get("refit")) not in refits:
             refits.append(refit)
-            yield MergedLevels(label, Section("model"), train.only("refit"), estimators)
+            yield MergedLevels(label, Section("model", {"kind": "mlp"}), train.only("refit"), estimators)
 
 
 def _by_kind(label: str, method: Section) -> tuple[Section | None, Section | None]:
@@ -152,34 +155,47 @@ class _DataSet:
 def _settings_on(
     data: _DataSet, blocks: list[MergedLevels], document: Document, variants: Variants
 ) -> Iterator[Setting]:
-    has_validation = data.settings.validation > 0
     for block in blocks:
         for sample in range(block.samples(document)):
-            models = variants.models(block.model, sample)
-            trainings = variants.trainings(block.train, sample, has_validation)
-            methods = variants.methods(block.method, sample, block.label, tells_noise(data.settings))
-            if not has_validation:
-                _check_needs_no_validation(data, trainings, methods)
-            for method in methods:
+            for model, train, method in _points(data, block, sample, variants):
                 reference = data.reference_for(method.settings)
-                _check_calibration_rows(data, reference, method)
-                for model, train in product(models, trainings):
-                    yield Setting(
-                        setting_digest(reference.digest, model.digest, train.digest, method.digest),
-                        data.settings.name,
-                        block.label,
-                        reference,
-                        model.settings,
-                        train.settings,
-                        method.settings,
-                        code=model.code | method.code,
-                        axes=model.axes | train.axes | method.axes,
-                        save_model=document.save_models,
-                        revision=REVISIONS["shared"],
-                        training_digest=setting_digest(
-                            reference.digest, model.digest, train.digest, method.training_digest
-                        ),
-                    )
+                yield Setting(
+                    setting_digest(reference.digest, model.digest, train.digest, method.digest),
+                    data.settings.name,
+                    block.label,
+                    reference,
+                    model.settings,
+                    train.settings,
+                    method.settings,
+                    code=model.code | method.code,
+                    axes=model.axes | train.axes | method.axes,
+                    save_model=document.save_models,
+                    revision=REVISIONS["shared"],
+                    training_digest=setting_digest(
+                        reference.digest, model.digest, train.digest, method.training_digest
+                    ),
+                )
+
+
+def _points(
+    data: _DataSet, block: MergedLevels, sample: int, variants: Variants
+) -> Iterator[tuple[Variant[ModelSettings], Variant[TrainSettings], Variant[MethodSettings]]]:
+    """Every combination of the sections' points. The tabular network brings its own head and training defaults."""
+    has_validation, known_noise = data.settings.validation > 0, tells_noise(data.settings)
+    trainings_for = cache(partial(variants.trainings, block.train, sample, has_validation))
+    by_kind: dict[bool, list[Variant[ModelSettings]]] = {}
+    for model in variants.models(block.model, sample, data.settings):
+        by_kind.setdefault(isinstance(model.settings, TabularSettings), []).append(model)
+    for tabular, models in by_kind.items():
+        methods = variants.methods(block.method, sample, block.label, known_noise=known_noise, tabular=tabular)
+        if not has_validation:
+            _check_needs_no_validation(data, trainings_for(None), methods)
+        for method in methods:
+            reference = data.reference_for(method.settings)
+            _check_calibration_rows(data, reference, method)
+            # By the first split, so that further splits change no run.
+            defaults = TabularTraining(reference.sizes[0].train, variants.has_own_rule(method)) if tabular else None
+            yield from product(models, trainings_for(defaults), [method])
 
 
 def _check_needs_no_validation(

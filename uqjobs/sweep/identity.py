@@ -40,10 +40,17 @@ def training_digest(method: MethodSettings, code: Mapping[str, Snapshot]) -> str
     """
     unread = {"calibrate"} if isinstance(method, EstimatorSettings) else {"calibrate", "predictive", "passes"}
     for snapshot in code.values():
-        words = set(re.findall(r"\w+", " ".join(module.source for module in snapshot.modules.values())))
+        words = _words_in(snapshot)
         read = set(re.findall(r"\.(\w+)", snapshot.dotted_names)) | ({"passes"} if "draws" in words else set())
         unread -= read if snapshot.modules and "getattr" not in words else {"predictive", "passes"}
     return section_digest(method, code, unread)
+
+
+def may_have_own_rule(method: MethodSettings, snapshots: Collection[Snapshot]) -> bool:
+    """Whether it may update the parameters in place of the optimiser. Importing it would tell, but that needs torch."""
+    modules = {method.method}.union(*map(_modules_used_by, snapshots))
+    built_in = any(CATALOG[name].own_rule for name in modules & CATALOG.keys())
+    return built_in or any("update_parameters" in _words_in(snapshot) for snapshot in snapshots)
 
 
 def setting_digest(data: str, model: str, train: str, method: str) -> str:
@@ -67,6 +74,10 @@ def _modules_used_by(snapshot: Snapshot) -> set[str]:
     if not snapshot.modules or "training.loading" in snapshot.dotted_names:
         return set(REVISIONS)
     return _modules_named_in(snapshot)
+
+
+def _words_in(snapshot: Snapshot) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(module.source for module in snapshot.modules.values())))
 
 
 def _modules_named_in(snapshot: Snapshot) -> set[str]:

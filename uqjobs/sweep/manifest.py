@@ -12,7 +12,7 @@ from uqjobs.errors import InputError
 from uqjobs.files import if_present, write_atomically
 from uqjobs.folder import Folder
 from uqjobs.methods.catalog import method_settings
-from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
+from uqjobs.methods.networks.settings import model_settings
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.training import TrainSettings
 
@@ -83,7 +83,7 @@ def sweep_from_json(text: str | bytes) -> Sweep:
 def _sweep(stored: dict[str, Any]) -> Sweep:
     sections: dict[str, list[Any]] = {
         "data": [_data_from_json(data) for data in stored["data"]],
-        "model": [(OwnModelSettings if "factory" in model else MlpSettings)(**model) for model in stored["model"]],
+        "model": [model_settings(model)(**model) for model in stored["model"]],
         "train": [as_stored(TrainSettings, train) for train in stored["train"]],
         "method": [method_settings(method["method"])(**method) for method in stored["method"]],
     }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uqjobs.data.layout import Layout
 from uqjobs.data.problem import DataRef, Sizes
 from uqjobs.methods.catalog import EstimatorSettings, MethodSettings
-from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
+from uqjobs.methods.networks.settings import ModelSettings
 from uqjobs.sweep.training import TrainSettings
 
 
@@ -21,7 +21,7 @@ class Setting:
     dataset: str
     label: str
     data: DataRef
-    model: MlpSettings | OwnModelSettings
+    model: ModelSettings
     train: TrainSettings
     method: MethodSettings
     code: Mapping[str, str] = field(default_factory=dict)  # the user's reference -> the digest of its source

@@ -65,10 +65,14 @@ def alternatives(written: Any, path: str, is_varied: bool = False) -> list[Secti
 
 
 def merge_model(levels: Sequence[Section]) -> Section:
-    """A level that names a factory starts afresh, since the settings of one network mean nothing to another."""
+    """A level that names a network starts afresh, since the settings of one network mean nothing to another.
+
+    Below a factory, `kind` is one of its arguments.
+    """
     merged = Section("model")
     for level in levels:
-        merged = (Section("model") if "factory" in level.values else merged).overlaid(level)
+        names_network = "factory" in level.values or ("kind" in level.values and not merged.values.get("factory"))
+        merged = (Section("model") if names_network else merged).overlaid(level)
     return merged if merged.values.get("factory") else merged.without("factory")
 
 

@@ -17,9 +17,16 @@ from uqjobs.methods.catalog import (
     OwnEstimatorSettings,
     OwnMethodSettings,
 )
-from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
+from uqjobs.methods.networks.settings import (
+    MODEL_KINDS,
+    ModelSettings,
+    OwnModelSettings,
+    TabularSettings,
+    model_settings,
+)
 from uqjobs.settings import Settings
-from uqjobs.sweep.identity import section_digest, training_digest
+from uqjobs.sweep.defaults import TabularTraining, default_kind
+from uqjobs.sweep.identity import may_have_own_rule, section_digest, training_digest
 from uqjobs.sweep.sections import Section
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.sweep.validation import is_one_line, shown, validate
@@ -44,21 +51,30 @@ class Variants:
         self.base = base
         self.snapshots: dict[str, own_code.Snapshot] = {}
 
-    def models(self, section: Section, sample: int) -> list[Variant[Any]]:
-        schema = OwnModelSettings if "factory" in section.values else MlpSettings
-        models = [validate(schema, point, section.path_of, ("factory",)) for point in section.points("model", sample)]
+    def models(self, section: Section, sample: int, data: DataSettings) -> list[Variant[ModelSettings]]:
+        models = [_model(point, section, data) for point in section.points("model", sample)]
         return self._variants(models, section, "model.", "factory")
 
-    def trainings(self, section: Section, sample: int, has_validation: bool) -> list[Variant[TrainSettings]]:
-        trainings = [validate(TrainSettings, point, section.path_of) for point in section.points("train", sample)]
+    def trainings(
+        self, section: Section, sample: int, has_validation: bool, defaults: TabularTraining | None
+    ) -> list[Variant[TrainSettings]]:
+        points = section.points("train", sample)
+        trainings = [
+            validate(TrainSettings, defaults.fill(each) if defaults else each, section.path_of) for each in points
+        ]
         if not has_validation:
             trainings = [training.model_copy(update={"keep": "last"}) for training in trainings]
         return self._variants(trainings, section, "train.")
 
-    def methods(self, section: Section, sample: int, label: str, known_noise: bool) -> list[Variant[MethodSettings]]:
+    def methods(
+        self, section: Section, sample: int, label: str, *, known_noise: bool, tabular: bool
+    ) -> list[Variant[MethodSettings]]:
         methods = [_method(point, section, label) for point in section.points("method", sample)]
-        code_key = "estimator" if "estimator" in section.values else "method"
-        return self._variants([method.with_head(constant=known_noise) for method in methods], section, "", code_key)
+        methods = [method.with_head(constant=known_noise, tabular=tabular) for method in methods]
+        return self._variants(methods, section, "", "estimator" if "estimator" in section.values else "method")
+
+    def has_own_rule(self, method: Variant[MethodSettings]) -> bool:
+        return may_have_own_rule(method.settings, [self.snapshots[reference] for reference in method.code])
 
     def _variants[S: Settings](
         self, points: list[S], section: Section, prefix: str, code_key: str = ""
@@ -132,6 +148,16 @@ def _data(point: dict[str, Any], section: Section) -> DataSettings:
     return validate(DATA_KINDS[kind], point, section.path_of, OVERRIDABLE)
 
 
+def _model(point: dict[str, Any], section: Section, data: DataSettings) -> ModelSettings:
+    if "factory" not in point:
+        point = {"kind": default_kind(data, point), **point}
+        if not isinstance(kind := point["kind"], str) or kind not in MODEL_KINDS:
+            raise InputError(f"{section.path_of('kind')}: {shown(kind)} is not valid. {suggest(kind, MODEL_KINDS)}")
+        for key in point.keys() & TabularSettings.model_fields.keys() - MODEL_KINDS[kind].model_fields.keys():
+            raise InputError(f"{section.path_of(key)}: only the tabular network has it. Add `kind: tabular`.")
+    return validate(model_settings(point), point, section.path_of, ("factory",))
+
+
 def _method(point: dict[str, Any], section: Section, label: str) -> MethodSettings:
     if "estimator" in point:
         return _own_estimator(point, section)
@@ -151,7 +177,7 @@ def _method(point: dict[str, Any], section: Section, label: str) -> MethodSettin
                 f"{section.path_of(key)}: {name} has no `{key}`, which belongs to {', '.join(owners)}. "
                 f"{suggest(key, schema.model_fields)}"
             )
-        for part, keys in (("model", MlpSettings.model_fields), ("train", TrainSettings.model_fields)):
+        for part, keys in (("model", TabularSettings.model_fields), ("train", TrainSettings.model_fields)):
             if key in keys and (key == "refit" or not issubclass(schema, EstimatorSettings)):
                 raise InputError(f"{section.path_of(key)}: unknown key. Did you mean '{part}: {{{key}: ...}}'?")
     return validate(schema, point, section.path_of, OVERRIDABLE)

@@ -42,7 +42,7 @@ def check_own_code(folder: Folder, sweep: Sweep) -> None:
     checked = set()
     for setting in sweep.settings:
         run, known_noise = Run("", setting, 0, sweep.seeds[0]), tells_noise(setting.data.settings)
-        shape = step_shape(setting, run.sizes), known_noise, _has_full_batches(run)
+        shape = step_shape(setting, run.split), known_noise, _has_full_batches(run)
         if setting.code and shape not in checked:
             checked.add(shape)
             try:

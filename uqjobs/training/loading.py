@@ -16,7 +16,7 @@ from uqjobs.methods.base import Method
 from uqjobs.methods.catalog import CATALOG
 from uqjobs.methods.format1 import Format1Network, as_in_format_1
 from uqjobs.methods.networks.base import Network
-from uqjobs.methods.networks.settings import OwnModelSettings
+from uqjobs.methods.networks.settings import OwnModelSettings, TabularSettings
 from uqjobs.scoring.rows import Rows
 from uqjobs.sweep.runs import Run, Setting
 
@@ -41,8 +41,9 @@ def load_method(setting: Setting, code_dir: Path) -> Method:
         raise InputError(f"{name} must be a subclass of uqjobs.Method. One with `fit` is named with `estimator`.")
     if setting.revision == 1:
         method = as_in_format_1(method)
+    constant = setting.revision == 1 or tells_noise(setting.data.settings)
     try:
-        return method(**values).with_head(constant=setting.revision == 1 or tells_noise(setting.data.settings))
+        return method(**values).with_head(constant=constant, tabular=isinstance(setting.model, TabularSettings))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
@@ -51,10 +52,11 @@ def load_method(setting: Setting, code_dir: Path) -> Method:
         raise InputError(f"`{key}`: {cause}") from None
 
 
-def load_network(setting: Setting, features: int, code_dir: Path) -> Network:
+def load_network(run: Run, code_dir: Path) -> Network:
+    setting, features = run.setting, run.sizes.features
     model, network = setting.model, Format1Network if setting.revision == 1 else Network
     if not isinstance(model, OwnModelSettings):
-        return network(model, features)
+        return network(model, features, layout=run.layout)
     factory = _own(setting, code_dir, model.factory)
     if not callable(factory):
         raise InputError(f"model.factory: {model.factory} must be a function or a class.")

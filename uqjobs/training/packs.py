@@ -73,7 +73,7 @@ class _Job:
     checkpoint_seconds: float
 
     def run(self, runs: Sequence[Run], options: Options) -> bool:
-        shape = step_shape(runs[0].setting, runs[0].sizes)
+        shape = step_shape(runs[0].setting, runs[0].split)
         while (shape, options) in _instead:
             options = _instead[shape, options]
         try:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from weakref import proxy
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from uqjobs.data.settings import tells_noise
+from uqjobs.methods.networks.settings import TabularSettings
 from uqjobs.planning.costs import Workload
 from uqjobs.planning.packs import step_shape
 from uqjobs.planning.timeline import Timeline
@@ -53,11 +54,11 @@ class Programs:
     def __init__(self, run: Run, code_dir: Path, options: Options) -> None:
         setting, sizes = run.setting, run.sizes
         self.method = load_method(setting, code_dir)
-        self.network = load_network(setting, sizes.features, code_dir)
+        self.network = load_network(run, code_dir)
         self.flat = FlatModel(self.method, self._model(0), sizes.features)
         self.one_step = Step(self.flat, setting.train, known_noise=tells_noise(setting.data.settings))
         self.model_for_each_network = False
-        self.options, self.layers = options, self._layers()
+        self.options = options
         batch = Timeline.of(setting.train, sizes.train).batch
         if setting.code and not self._stackable(setting.label, batch):
             self.options = replace(options, path="single")
@@ -81,7 +82,7 @@ class Programs:
             self.flat.model = self._model(int(keys[block.networks]))
 
     def _plan(self, rows: int, *, eager: bool = False) -> BlockPlan:
-        options, workload = self.options, Workload(rows, self.layers)
+        options, workload = self.options, self._workload(rows)
         if options.path == "single":
             return BlockPlan(options.device, 1, options.path)
         options = replace(options, path="eager") if eager else options
@@ -92,6 +93,12 @@ class Programs:
     def _model(self, key: int) -> nn.Module:
         return build(self.method, self.network, key)
 
+    def _workload(self, rows: int) -> Workload:
+        if isinstance(model := self.network.settings, TabularSettings):
+            return Workload.of_tabular(rows, model, self.network.layout)
+        return Workload(rows, self._layers)
+
+    @cached_property
     def _layers(self) -> tuple[tuple[int, int], ...]:
         with torch.random.fork_rng(devices=[]):
             matrices = [weight for weight in self.network(1).parameters() if weight.dim() > 1]
@@ -136,7 +143,7 @@ _kept: dict[Hashable, Programs] = {}
 
 
 def programs_for(run: Run, code_dir: Path, options: Options) -> Programs:
-    shape = step_shape(run.setting, run.sizes)
+    shape = step_shape(run.setting, run.split)
     key = shape, options, tells_noise(run.setting.data.settings), torch.get_default_dtype()
     programs = _kept.pop(key, None) or Programs(run, code_dir, options)
     _kept[key] = programs

@@ -1,5 +1,6 @@
 """Base networks, and what the methods need to know of their layers."""
 
+import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -12,12 +13,15 @@ from probly.method import ensemble
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from uqjobs.data.layout import Layout
 from uqjobs.errors import InputError
+from uqjobs.methods.networks.embedding import USUAL_WIDTH, Embedding
 from uqjobs.methods.networks.layers import Layer, Survey, probe, survey
-from uqjobs.methods.networks.settings import MlpSettings, OwnModelSettings
+from uqjobs.methods.networks.settings import MlpSettings, ModelSettings, TabularSettings
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU, "silu": nn.SiLU, "elu": nn.ELU}
 PROBE_ROWS = 7
+OUTPUT_GAIN, BIAS_STD = 0.1, 0.1  # of the tabular network, which so starts out near the targets' own distribution
 
 
 @dataclass(frozen=True)
@@ -27,17 +31,17 @@ class Network:
     Only the first network with each number of outputs is examined, since that costs far more than building one.
     """
 
-    settings: MlpSettings | OwnModelSettings
+    settings: ModelSettings
     features: int
     factory: Callable[..., nn.Module] | None = None  # the user's
+    layout: Layout = ()  # of the features; only the tabular network needs it
     _surveys: dict[int, Survey] = field(default_factory=dict, compare=False, repr=False)
 
     def __call__(self, outputs: int) -> nn.Module:
         if isinstance(self.settings, MlpSettings):
-            layers: list[nn.Module] = []
-            for fan_in, fan_out in pairwise((self.features, *self.settings.hidden, outputs)):
-                layers += [nn.Linear(fan_in, fan_out), ACTIVATIONS[self.settings.activation]()]
-            return nn.Sequential(*layers[:-1])
+            return nn.Sequential(*_dense_layers(self.settings, self.features, outputs))
+        if isinstance(self.settings, TabularSettings):
+            return _tabular(self.settings, self.layout, outputs)
         assert self.factory is not None
         net = self.factory(self.features, outputs, **deepcopy(self.settings.model_extra or {}))
         if not isinstance(net, nn.Module):
@@ -94,6 +98,11 @@ class Network:
         return getattr(self.settings, "factory", "the network")
 
     @property
+    def sets_weights(self) -> bool:
+        """Whether it has an initialisation of its own, which a layer that replaces one of its layers should keep."""
+        return not isinstance(self.settings, MlpSettings)
+
+    @property
     def example(self) -> Tensor:
         return torch.linspace(-2, 2, PROBE_ROWS * self.features).view(PROBE_ROWS, self.features)
 
@@ -123,6 +132,24 @@ class Network:
                 )
             self._surveys[outputs] = found
         return self._surveys[outputs]
+
+
+def _dense_layers(settings: MlpSettings | TabularSettings, inputs: int, outputs: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise((inputs, *settings.hidden, outputs)):
+        layers += [nn.Linear(fan_in, fan_out), ACTIVATIONS[settings.activation]()]
+    return layers[:-1]
+
+
+def _tabular(settings: TabularSettings, layout: Layout, outputs: int) -> nn.Module:
+    embedding = Embedding(settings, layout)
+    layers = _dense_layers(settings, embedding.width, outputs)
+    linears: list[Any] = layers[::2]
+    for linear in linears:
+        fan_in = USUAL_WIDTH if linear is linears[0] else linear.in_features
+        nn.init.normal_(linear.weight, std=(OUTPUT_GAIN if linear is linears[-1] else 1) / math.sqrt(fan_in))
+        nn.init.normal_(linear.bias, std=BIAS_STD)
+    return nn.Sequential(embedding, *layers)
 
 
 class RandomWeights(nn.Module):

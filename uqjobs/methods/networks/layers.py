@@ -15,9 +15,11 @@ from torch.nn.utils.parametrize import ParametrizationList, is_parametrized, typ
 from torch.overrides import TorchFunctionMode
 
 from uqjobs.errors import InputError
+from uqjobs.methods.networks.embedding import Embedding
 from uqjobs.stacking.torch_internals import RunningNorm, tree_leaves
 
-NORMS = (RunningNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+# They scale or encode what the weight layers read, and no method makes them or their parts random.
+LEFT_ALONE = (RunningNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, Embedding)
 # The last is attention's output projection, which is never called.
 _HOLDERS = (ParametrizationList, nn.ParameterList, nn.ParameterDict, NonDynamicallyQuantizableLinear)
 
@@ -54,7 +56,8 @@ def survey(original: nn.Module, x: Tensor) -> Survey:
     before = _structure(net)
     probe(net, x)
     lazy = _structure(net) != before
-    layers = {name: module for name, module in net.named_modules() if _is_weight_layer(module)}
+    spared = {part for module in net.modules() if isinstance(module, LEFT_ALONE) for part in module.modules()}
+    layers = {name: module for name, module in net.named_modules() if module not in spared and _is_weight_layer(module)}
     peculiar = {name: peculiarity_of(module) for name, module in layers.items()}
     frozen = {name for name, module in layers.items() if not any(p.requires_grad for p in own_parameters(module))}
     # Only matrices ask for a gradient now, so an input that asks for one has passed through a weight layer.
@@ -128,7 +131,7 @@ def _computes_weight(module: nn.Module) -> bool:
 
 
 def _is_weight_layer(module: nn.Module) -> bool:
-    return not isinstance(module, (*NORMS, *_HOLDERS)) and any(value.dim() > 1 for value in own_parameters(module))
+    return not isinstance(module, _HOLDERS) and any(value.dim() > 1 for value in own_parameters(module))
 
 
 def _structure(net: nn.Module) -> list[dict[str, type]]:
