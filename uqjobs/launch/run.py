@@ -35,6 +35,7 @@ from uqjobs.sweep.load import LoadedSweep, load_sweep
 from uqjobs.sweep.manifest import sweep_from_json, write_manifest
 from uqjobs.sweep.replacing import runs_left_out
 from uqjobs.sweep.runs import Sweep
+from uqjobs.sweep.written import Written
 
 log = logging.getLogger("uqjobs")
 
@@ -106,6 +107,10 @@ def run(
 
     mark_ours(folder)
     sweep_file = from_table.write() if from_table else None
+    if from_table:  # its text has the overrides in it
+        name = sweep_file.name if sweep_file else f"{loaded.sweep.name}.yaml"
+        written = Written(kind="file", name=name, text=from_table.text, overrides=[])
+        loaded = replace(loaded, sweep=replace(loaded.sweep, written=written))
     trained = submitted = rescored = 0
     failures: list[Failure] = []
     with as_sole_launcher(folder) as launcher, _adopting(folder, loaded) as (jobs, stored):

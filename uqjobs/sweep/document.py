@@ -16,6 +16,7 @@ from uqjobs.sweep.axes import axis_kind, check_axes
 from uqjobs.sweep.overrides import apply_override
 from uqjobs.sweep.parsing import MAX_BYTES, parse_yaml
 from uqjobs.sweep.validation import is_one_line, shown, validate
+from uqjobs.sweep.written import Written
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_SEED = 2**32 - 1
@@ -76,25 +77,33 @@ class Document(Settings):
         return methods
 
 
-def read_document(source: str | Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[Document, Path]:
-    """The sweep, and the folder that its paths are relative to."""
+def read_document(source: str | Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[Document, Path, Written]:
+    """The sweep, the folder that its paths are relative to, and the sweep as it was given."""
     path = None if isinstance(source, Mapping) else _find(source)
-    values = read_values(path or source)
+    values, text = _read_with_text(path or source)
     apply_overrides(values, overrides)
     document = check_document(values, path.stem if path else "sweep")
-    return document, path.absolute().parent if path and path.parent != PRESETS else Path.cwd()
+    written = Written(kind="mapping", name="sweep.yaml", text=text, overrides=list(overrides))
+    if path and path.parent != PRESETS:
+        return document, path.absolute().parent, written | {"kind": "file", "name": path.name}
+    return document, Path.cwd(), written | {"kind": "preset", "name": path.stem} if path else written
 
 
 def read_values(source: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    return _read_with_text(source)[0]
+
+
+def _read_with_text(source: str | Path | Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     path = None if isinstance(source, Mapping) else Path(source)
     try:
-        values = parse_yaml(_read(path) if path else json.dumps(source, default=_plain, ensure_ascii=False))
+        text = _read(path) if path else json.dumps(source, default=_plain, ensure_ascii=False)
+        values = parse_yaml(text)
         if not isinstance(values, dict):
             needs = "It must be a mapping with `data` and `methods`. If it is a table, give --target."
             raise InputError("It is empty." if values is None else needs)
     except (InputError, OSError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path or 'The sweep'}: {error}") from error
-    return values
+    return values, text if isinstance(text, str) else text.decode(json.detect_encoding(text), errors="replace")
 
 
 def apply_overrides(values: dict[str, Any], overrides: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Loading a sweep: everything is read and checked here, before any training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from uqjobs.sweep.document import Document, read_document
 from uqjobs.sweep.expansion import expand_sweep
 from uqjobs.sweep.runs import Sweep
 from uqjobs.sweep.variants import Variants
+from uqjobs.sweep.written import Written
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ def load_sweep(source: str | Path | Mapping[str, Any], overrides: Sequence[str] 
     return load_document(*read_document(source, overrides))
 
 
-def load_document(document: Document, base: Path) -> LoadedSweep:
+def load_document(document: Document, base: Path, written: Written | None = None) -> LoadedSweep:
     """`base` is the folder that its paths are relative to."""
     sources, variants = Sources(base), Variants(base)
-    sweep = expand_sweep(document, sources, variants)
+    sweep = replace(expand_sweep(document, sources, variants), written=written)
     return LoadedSweep(sweep, list(sources.tables.values()), list(variants.snapshots.values()))
