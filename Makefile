@@ -29,13 +29,16 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/pytest tests/benchmarks
 	$(BIN)/python -m tests.benchmarks.steady
 	$(BIN)/python -m tests.benchmarks.commands
+	$(BIN)/python -m tests.benchmarks.waits
 
 gpu: $(INSTALLED)
 	$(BIN)/uqjobs check --device cuda
 	UQJOBS_REQUIRE_CUDA=1 $(BIN)/pytest -m 'cuda and not slurm'
-	$(BIN)/python -m tests.benchmarks.steady --device cuda
+	$(BIN)/python -m tests.benchmarks.steady --device cuda --random 0 --runs 5 2000
 
 soak: $(INSTALLED)
 	UQJOBS_SOAK=1 $(BIN)/pytest -n 2 -m 'not slurm and not cuda'

@@ -1,118 +1,105 @@
-"""Whole commands, from start-up to the last file, beside a plain loop over the same runs."""
+"""Whole commands, from start-up to the last file, beside a JAX script that does the same work with its compiling.
+
+Both read a CSV file, train for 200 epochs, predict the test rows and write scores. The script's best tuning is found
+first, and not charged to it. `cold` has empty caches; `warm` and `jax cached` repeat a command in a new results folder.
+"""
 
 import argparse
 import os
-import subprocess
 import sys
-from contextlib import chdir
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 import yaml
 
-from tests.benchmarks.baselines import Work, notebook_seed, plain_loop, vmapped_loop
-from tests.benchmarks.steady import AS_THE_BASELINES, best_pack_size, seconds
-from tests.training.harness import FIVE
-from uqjobs.training.packs import small_tensor_arithmetic
-
-UQJOBS = [sys.executable, "-m", "uqjobs"]
-# From a small process, since a child's peak memory starts at its parent's. It counts the workers and the compiler.
-MEASURE = """
-import resource, subprocess, sys, time
-began = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
+from tests.benchmarks.cases import EPOCHS, FIXED_SHAPES, Case, write_table
+from tests.benchmarks.processes import UQJOBS, cost_of, empty_caches
+from tests.benchmarks.sides import PRECISION, set_environment
+from tests.benchmarks.steady import UNLEARNT, add_case_options, drawn_shapes, measure, print_ratios
+from uqjobs import load_runs
 
 
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
+def run_uqjobs(case, table, out, caches):
+    """The cost, and the runs' mean test NLL in standard units."""
+    sweep = out.with_suffix(".yaml")
+    sweep.write_text(yaml.safe_dump(case.sweep(table)))
+    cost = cost_of(*UQJOBS, "run", sweep, "--no-report", "--device", case.device, "--out", out, env=os.environ | caches)
+    runs = load_runs(out)
+    assert len(runs) == case.runs
+    return cost, runs["nll"].mean() - np.log(pd.read_csv(table, usecols=["y"])["y"].std()), *set(runs["path"])
 
 
-def timed(label, *command):
-    measured = subprocess.run([sys.executable, "-c", MEASURE, *command], stdout=subprocess.PIPE, check=True)
-    wall, cpu, kilobytes = map(float, measured.stdout.split())
-    print(f"{label:<58}{wall:8.2f} s {cpu:8.2f} CPU s {kilobytes / 2**20:6.2f} GB", flush=True)
-    return Cost(wall, cpu)
+def run_jax(case, table, out, tuning, cache=None):
+    script = sys.executable, "-m", "tests.benchmarks.jax_peer"
+    caching = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    arguments = table, out, case.shape, case.method, case.runs, case.epochs, *tuning.split()
+    cost = cost_of(*script, *arguments, env=os.environ | (caching if cache else {}))
+    scores = pd.read_csv(out)
+    assert len(scores) == case.runs
+    return cost, scores["nll"].mean(), tuning
 
 
-def table_sweep(rows, features, data=None, **sweep):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(rows, features)).round(4)
-    frame = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x).sum(1) + rng.normal(size=rows))
-    frame.to_csv(f"{rows}.csv", index=False)
-    data = {"kind": "table", "path": f"{rows}.csv", "target": "y"} | (data or {})
-    Path(f"{rows}.yaml").write_text(yaml.safe_dump({"data": data, "methods": AS_THE_BASELINES} | sweep))
-    return f"{rows}.yaml"
-
-
-def notebook():
-    notebook_seed(0)
-    sampled = range(1, 11)
-    plain = 1000 / len(sampled) * seconds(lambda: [notebook_seed(seed) for seed in sampled], "cpu")
-    print(f"The plain loop over 1,000 seeds, from {len(sampled)} of them: {plain:.0f} s")
-    for cache in ("cold", "warm"):
-        command = "run", "notebook", "seeds=1000", "--no-report", "--out", f"notebook-{cache}"
-        cost = timed(f"run notebook seeds=1000, {cache} cache", *UQJOBS, *command)
-        print(f"  {plain / cost.cpu:.1f} × the plain loop")
-
-
-def default_sweep():
-    """A table of concrete's size, with default training: 832 training rows, 26 steps an epoch."""
-    seeds, splits = 16, 20
-    sweep = table_sweep(1027, 8, {"splits": splits}, seeds=seeds)
-    plain = stacked = 0
-    for method in FIVE:  # a tenth of the epochs; the baselines are charged nothing for starting, scoring or writing
-        x, y = torch.randn(832, 8), torch.randn(832, 1)
-        work = Work(method, (8, 50, 1), 32, 20, 2, x, y, x[:128], y[:128])
-        pack = best_pack_size(work, "cpu")
-        plain += 10 * seeds * splits * seconds(plain_loop(work), "cpu")
-        stacked += 10 * seeds * splits * seconds(vmapped_loop(work, pack), "cpu") / pack
-    print(f"Training 1,600 runs of 8-50-1, scaled from samples: plain loop {plain:.0f} s, vmap {stacked:.0f} s")
-    costs = []
-    for cache, workers in (("cold", 1), ("warm", 1), ("warm", 2)):
-        command = "run", sweep, "--no-report", "--workers", str(workers), "--out", f"default-{len(costs)}"
-        costs.append(timed(f"run 1,600 runs of 8-50-1, {cache} cache, --workers {workers}", *UQJOBS, *command))
-        print(f"  {plain / costs[-1].cpu:.1f} × the plain loop, {stacked / costs[-1].cpu:.1f} × vmap")
-    print(f"  Two workers: {costs[1].wall / costs[2].wall:.2f} × one")
-
-
-def waits():
-    timed("--help", *UQJOBS, "--help")
-    timed("run cubic (the demo)", *UQJOBS, "run", "cubic")
-    timed("uqjobs.run('cubic')", sys.executable, "-c", "import uqjobs; uqjobs.run('cubic', out='from-python')")
-    for runs in (10_000, 100_000):
-        sweep = "run", "cubic", f"seeds={runs // 5}", "train.epochs=2", "data.n_test=50", "methods.dropout.passes=50"
-        out = f"many-{runs}"
-        timed(f"run {runs:,} short runs", *UQJOBS, *sweep, "--out", out, "--no-report")
-        timed(f"--dry-run, {runs:,} runs done", *UQJOBS, *sweep, "--out", out, "--dry-run")
-        timed(f"--dry-run, {runs:,} runs to do", *UQJOBS, *sweep, "--out", "nowhere", "--dry-run")
-        timed(f"status, {runs:,} runs", *UQJOBS, "status", out)
-        timed(f"report, {runs:,} runs", *UQJOBS, "report", out)
-        timed(f"uqjobs.load_runs, {runs:,} runs", sys.executable, "-c", f"import uqjobs; uqjobs.load_runs('{out}')")
-    for rows in (100_000, 1_000_000):
-        sweep = table_sweep(rows, 20, {"splits": 1}, train={"epochs": 2, "batch_size": 256}, save_models=True)
-        timed(f"run five methods on {rows:,} rows of CSV", *UQJOBS, "run", sweep, "--out", f"rows-{rows}")
-        command = "predict", f"rows-{rows}", f"{rows}.csv", "--method", "dropout", "--out", f"{rows}.parquet"
-        timed(f"predict {rows:,} rows, 50 passes", *UQJOBS, *command)
+def compare(case, tuning, root, given):
+    """Prints each command as it ends, and returns the best wall time of each side."""
+    table, best = write_table(case.shape, root / "table.csv"), {}
+    for number in range(given.rounds):
+        here = root / str(number)
+        caches = empty_caches(here)
+        commands = [
+            ("cold", run_uqjobs, caches),
+            ("jax", run_jax, tuning, here / "jax-cache" if given.cached_jax else None),
+            ("warm", run_uqjobs, caches),
+            *[("jax cached", run_jax, tuning, here / "jax-cache")] * given.cached_jax,
+        ]
+        for name, run, *arguments in commands:
+            try:
+                cost, nll, *how = run(case, table, here / f"{name}.out", *arguments)
+            except ChildProcessError as error:
+                print(f"  {name:<10} FAILED: {error}", flush=True)
+                continue
+            remark = "" if nll < UNLEARNT else " DID NOT LEARN"
+            print(f"  {name:<10}{cost}  NLL {nll:5.2f}{remark}  {', '.join(how)}", flush=True)
+            best[name] = min(cost.wall, best.get(name, np.inf))
+    return best
 
 
 def main():
-    parts = {part.__name__: part for part in (notebook, default_sweep, waits)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
-    torch.set_num_threads(1)
-    for name in parser.parse_args().parts:
-        with TemporaryDirectory() as root, chdir(root), small_tensor_arithmetic():  # the baselines get it too
-            os.environ["TMPDIR"] = root  # the compiler keeps its caches there, so each part starts cold
-            os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
-            parts[name]()
+    add_case_options(parser, FIXED_SHAPES[1:3], 1, [1, 10, 100, 1000])
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="a multiple of ten")
+    parser.add_argument("--rounds", type=int, default=1, help="each side's best counts")
+    parser.add_argument("--most", type=float, default=60, help="skip a case that JAX would train for more seconds")
+    parser.add_argument("--cached-jax", action="store_true", help="also time JAX with its own cache of compiled code")
+    given = parser.parse_args()
+    set_environment(given.device)
+    print(PRECISION, f"A test NLL of {UNLEARNT:.2f} ignores the features.", flush=True)
+    each_case = product([*given.shapes, *drawn_shapes(given)], given.methods, given.runs)
+    rows = {}
+    for short, timings, _, failures in measure(
+        [Case.short(*each, given.device) for each in each_case], ["jax"], rounds=1
+    ):
+        case = Case(short.shape, short.method, short.runs, given.epochs, given.device)
+        title = f"{case.shape} {case.method}, {case.runs:,} runs"
+        if failures:
+            print(f"{title}: JAX FAILED: {failures['jax']}", flush=True)
+        elif (seconds := timings["jax"].seconds * case.epochs / short.epochs) > given.most:
+            print(f"{title}: skipped, since JAX would train for {seconds:.0f} s", flush=True)
+        else:
+            print(title, flush=True)
+            with TemporaryDirectory() as root:
+                rows[title] = case.runs, compare(case, timings["jax"].label, Path(root), given)
+    for sizes in [*([runs] for runs in given.runs), *[given.runs] * (len(given.runs) > 1)]:
+        print(f"With {', '.join(map(str, sizes))} runs, uqjobs's speed in wall time as a geometric mean:")
+        for ours, peer in (("warm", "jax"), ("cold", "jax"), ("warm", "jax cached")):
+            chosen = {
+                title: best for title, (runs, best) in rows.items() if runs in sizes and {ours, peer} <= set(best)
+            }
+            print_ratios(
+                f"{ours} cache against {peer}", {title: best[peer] / best[ours] for title, best in chosen.items()}
+            )
 
 
 if __name__ == "__main__":

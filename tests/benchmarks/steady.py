@@ -1,173 +1,127 @@
-"""Steady-state training speed on one core or one GPU, side by side: a plain loop, hand-written vmap, and uqjobs."""
+"""The time of a training step on one core or one GPU, side by side with JAX, compiled vmap, vmap and a plain loop."""
 
 import argparse
+import math
+import os
 import random
-import time
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
-from pathlib import Path
+from itertools import batched, product
 from statistics import geometric_mean
-from tempfile import TemporaryDirectory
 
-import numpy as np
-import pandas as pd
-import torch
+from tests.benchmarks.cases import FIXED_SHAPES, METHODS, Case, Shape, draw_shape
+from tests.benchmarks.sides import PRECISION, SIDES, Side, SideFailed, set_environment
 
-from tests.benchmarks.baselines import Work, plain_loop, vmapped_loop
-from tests.training.harness import FIVE, prepare
-from uqjobs.stacking.devices import PATHS
-from uqjobs.stacking.rewrites import CPU_PRODUCTS
-from uqjobs.training.inputs import PackInputs
-from uqjobs.training.loop import evaluated_rows, train
-from uqjobs.training.packs import small_tensor_arithmetic, starting_state
-from uqjobs.training.programs import Options
-
-REPEATS = 3  # each side's best counts
-# Steady state is what a long sweep reaches, so the path is the one planned for this many seeds and epochs.
-LONG_SWEEP_SEEDS, LONG_SWEEP_EPOCHS = 10_000, 2000
-GPU_RUNS = 4096
-AS_THE_BASELINES = {name: {} if name == "evidential" else {"head": "constant"} for name in FIVE}  # with their losses
+PEERS = ["jax", "compiled", "vmap", "plain"]
+UNLEARNT = 0.5 * math.log(2 * math.pi * math.e)  # the NLL of a Gaussian that ignores the features
+WIDE = 128  # units, from which bfloat16 is expected to pay
 
 
-@dataclass(frozen=True)
-class Shape:
-    layers: tuple
-    batch: int
-    steps_per_epoch: int
-    epochs: int
-    evaluations: int
+def measure(cases, names, *, at_once=1, rounds=3, limit=600):
+    """Yields each case, its sides' best timings, the seconds that each took to prepare, and why any side has none.
 
-    def __str__(self):
-        return f"{'-'.join(map(str, self.layers))}, {self.batch}"
-
-
-# Evaluations come every ten epochs, as by default; the tutorial's full-batch recipe has one every fifty.
-SHAPES = [
-    Shape((2, 2, 1), 256, 1, 200, 4),
-    Shape((8, 50, 1), 32, 26, 10, 1),
-    Shape((8, 64, 64, 1), 128, 16, 10, 1),
-    Shape((9, 256, 256, 1), 256, 8, 10, 1),
-]
-
-
-def random_shape(rng):
-    hidden = [round(2 ** rng.uniform(2, 7.5)) for _ in range(rng.randint(1, 3))]
-    return Shape((round(2 ** rng.uniform(0, 6)), *hidden, 1), round(2 ** rng.uniform(3, 8)), rng.randint(5, 30), 10, 1)
-
-
-def seconds(function, device):
-    began = time.perf_counter()
-    function()
-    if device == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - began
-
-
-def ours(shape, method, root, device):
-    """A function that trains a full pack, the pack's inputs, and the same work for the baselines."""
-    rows = shape.batch * shape.steps_per_epoch
-    held_out, rng = max(rows // 9, 2), np.random.default_rng(0)
-    x = rng.normal(size=(rows + 2 * held_out, shape.layers[0]))
-    pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x).sum(1) + rng.normal(size=len(x))).to_parquet(root / "t.parquet")
-    data = {"kind": "table", "path": str(root / "t.parquet"), "target": "y", "splits": 1}
-    sweep = {
-        "name": "bench",
-        "seeds": LONG_SWEEP_SEEDS,
-        "data": data | {"test": held_out / len(x), "validation": held_out / (rows + held_out)},
-        "model": {"hidden": shape.layers[1:-1]},
-        "train": {"batch_size": shape.batch, "early_evaluations": 0},
-        "methods": {method: AS_THE_BASELINES[method]},
-    }
-    compiled = prepare(sweep, root, f"train.epochs={LONG_SWEEP_EPOCHS}", device=device)[1][0].compiled
-    folder, (group,) = prepare(
-        sweep, root, f"train.epochs={shape.epochs}", f"train.evaluations={shape.evaluations}", device=device
-    )
-    options = Options(device, PATHS[device][0 if compiled else 1])
-    width = PackInputs(folder, group.runs[:1], options).programs.plan.width
-    small = device == "cuda" and width >= GPU_RUNS // 4
-    inputs = PackInputs(folder, group.runs[: max(width, GPU_RUNS if small else 2)], options)
-    assert inputs.sizes.train == rows
-
-    def run():
-        state = starting_state(inputs)
-        assert train(inputs, state, lambda: False)
-        assert state.best_score.isfinite().all()
-
-    table = inputs.rows.table[0]
-    parts = table[:rows], table[evaluated_rows(inputs)[0]]
-    tensors = [half.contiguous() for part in parts for half in (part[:, :-1], part[:, -1:])]
-    return run, inputs, Work(method, shape.layers, shape.batch, shape.epochs, shape.evaluations, *tensors)
+    `at_once` sides compile at a time. None does while another is timed.
+    """
+    teams = [[Side(name) for name in names] for _ in range(max(1, at_once // len(names)))]
+    try:
+        for wave in batched(cases, len(teams)):
+            jobs = [(side, case) for team, case in zip(teams, wave, strict=False) for side in team]
+            prepared, failures = {}, {}
+            for together in batched(jobs, at_once):
+                for side, case in together:
+                    side.prepare(case)
+                for side, _ in together:
+                    try:
+                        prepared[side] = side.wait_until_prepared(limit)
+                    except SideFailed as failure:
+                        failures[side] = str(failure)
+            for team, case in zip(teams, wave, strict=False):
+                timings = {side: [] for side in team}
+                for _, side in product(range(rounds), team):  # in turns, so that no busy spell falls on one side
+                    try:
+                        timings[side] += [] if side in failures else [side.time(limit)]
+                    except SideFailed as failure:
+                        failures[side] = str(failure)
+                best = {side.name: min(timings[side]) for side in team if side not in failures}
+                waits = {side.name: prepared[side] for side in team if side in prepared}
+                yield case, best, waits, {side.name: failures[side] for side in team if side in failures}
+    finally:
+        for side in (side for team in teams for side in team):
+            side.end()
 
 
-def best_pack_size(work, device):
-    """Doubles the pack until two doublings have gained under 3% on what came before."""
-    short = replace(work, epochs=max(1, 10 // work.steps_per_epoch), evaluations=1)
-    short = replace(short, x_evaluated=work.x_evaluated[:2], y_evaluated=work.y_evaluated[:2])
-    costs = []
-    while len(costs) < 3 or min(costs[-2:]) < 0.97 * min(costs[:-2]):
-        try:
-            loop = vmapped_loop(short, 2 ** len(costs))
-            costs.append(min(seconds(loop, device) for _ in range(2)) / 2 ** len(costs))
-        except torch.OutOfMemoryError:
-            break
-    return 2 ** int(np.argmin(costs))
+def print_row(case, timings, waits, failures):
+    print(f"{case.shape} {case.method}, {case.runs:,} runs")
+    for name, (seconds, nll, label) in timings.items():
+        step = 1e6 * seconds / (case.runs * case.members * case.steps)
+        ratio = f"{seconds / timings['uqjobs'].seconds:7.2f}×" if "uqjobs" in timings else ""
+        remark = "" if nll < UNLEARNT else " DID NOT LEARN"
+        print(f"  {name:<10}{step:9.4g} µs{ratio} NLL {nll:5.2f}{remark} {waits[name]:4.0f} s  {label}")
+    for name, reason in failures.items():
+        print(f"  {name:<10} FAILED: {reason}")
+    print(end="", flush=True)
 
 
-def matmul_rate(device):
-    """Multiplications a second in float32, by the faster of torch's libraries."""
-    size = 8192 if device == "cuda" else 1024
-    matrix = torch.randn(size, size, device=device)
-    onednn = device == "cpu" and torch.backends.mkldnn.is_available()
-    products = [torch.mm, CPU_PRODUCTS[torch.ops.aten.mm.default]] if onednn else [torch.mm]
-    return size**3 / min(seconds(partial(product, matrix, matrix), device) for product in products for _ in range(20))
+def print_ratios(title, ratios):
+    """`ratios` maps what was compared to how many times as fast uqjobs was."""
+    if ratios:
+        worst = min(ratios, key=ratios.get)
+        mean = geometric_mean(ratios.values())
+        print(f"  {title:<44}{mean:7.2f}× over {len(ratios)}; least {ratios[worst]:.2f}× ({worst})")
 
 
-def compare(shape, method, device, peak):
-    with TemporaryDirectory() as root:
-        run, inputs, work = ours(shape, method, Path(root), device)
-        run()  # traces and compiles
-    pack = best_pack_size(work, device)
-    sides = {
-        "plain": (plain_loop(work), 1),
-        "vmap": (vmapped_loop(work, pack), pack),
-        "uqjobs": (run, len(inputs.runs)),
-    }
-    # In turns, so that a busy moment of the machine does not fall on one side.
-    rounds = [{name: seconds(loop, device) / runs for name, (loop, runs) in sides.items()} for _ in range(REPEATS)]
-    step = pd.DataFrame(rounds).min() / (shape.epochs * shape.steps_per_epoch * work.networks)
-    products = [inputs * outputs for inputs, outputs in pairwise(shape.layers)]
-    needed = shape.batch * (3 * sum(products) - products[0])  # the inputs need no gradient
-    return {
-        "shape": str(shape),
-        "method": method,
-        "path": inputs.programs.plan.path,
-        **{f"{name} µs": 1e6 * value for name, value in step.items()},
-        "vmap pack": pack,
-        "× plain": step["plain"] / step["uqjobs"],
-        "× vmap": step["vmap"] / step["uqjobs"],
-        "% of matmul rate": 100 * needed / step["uqjobs"] / peak,
-    }
+def print_summary(rows, drawn):
+    def ratios(peers, side="uqjobs", where=lambda case: True):
+        return {
+            f"{case.shape} {case.method}": min(timings[peer].seconds for peer in present) / timings[side].seconds
+            for case, timings in rows
+            if case.runs == runs and where(case) and side in timings and (present := timings.keys() & peers)
+        }
+
+    for runs in sorted({case.runs for case, _ in rows}):
+        print(f"With {runs:,} runs, uqjobs's speed as a geometric mean:")
+        for peer in PEERS:
+            print_ratios(f"against {peer}", ratios([peer]))
+            print_ratios(f"against {peer}, drawn shapes", ratios([peer], where=lambda case: case.shape in drawn))
+        print_ratios("against the fastest peer", ratios(PEERS))
+        wide = ratios(["jax"], "bfloat16", lambda case: max(case.shape.layers[1:]) >= WIDE)
+        print_ratios(f"in bfloat16 against jax, {WIDE} units and more", wide)
+
+
+def add_case_options(parser, shapes, draws, runs):
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--shapes", nargs="*", type=Shape.parse, default=shapes, metavar="8-50-1:32x26")
+    parser.add_argument("--random", type=int, default=draws, help="how many more shapes to draw")
+    parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="of the drawn shapes")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--runs", nargs="+", type=int, default=runs, help="the sizes of sweep")
+
+
+def drawn_shapes(given):
+    rng = random.Random(given.seed)
+    if given.random:
+        print(f"Shapes are drawn with --seed {given.seed}.")
+    return [draw_shape(rng) for _ in range(given.random)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--fixed", type=int, default=len(SHAPES), help="how many of the fixed shapes to time")
-    parser.add_argument("--random", type=int, default=3, help="how many shapes to draw at random")
-    parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="of the drawn shapes")
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    rng, rows = random.Random(arguments.seed), []
-    peak = matmul_rate(arguments.device)
-    print(f"Matrix multiply: {2 * peak / 1e9:.0f} GFLOP/s. Shapes drawn with --seed {arguments.seed}.")
-    with small_tensor_arithmetic():  # the baselines get these settings too
-        for shape in [*SHAPES[: arguments.fixed], *(random_shape(rng) for _ in range(arguments.random))]:
-            rows += [compare(shape, method, arguments.device, peak) for method in FIVE]
-            print(pd.DataFrame(rows[-len(FIVE) :]).round(2).to_string(index=False), flush=True)
-    means = pd.DataFrame(rows).drop(columns=["method", "path", "vmap pack"]).groupby("shape", sort=False)
-    print("Geometric means over methods; times are for one step of one network.")
-    print(means.agg(geometric_mean).round(2).to_string())
+    add_case_options(parser, FIXED_SHAPES, 10, [1000])
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["uqjobs", *PEERS])
+    parser.add_argument("--rounds", type=int, default=3, help="each side's best counts")
+    parser.add_argument("--at-once", type=int, help="sides that compile at a time [1, or with a GPU one for each core]")
+    parser.add_argument("--limit", type=float, default=600, help="seconds for a side to compile, or for one timing")
+    given = parser.parse_args()
+    at_once = given.at_once or (len(os.sched_getaffinity(0)) if given.device == "cuda" else 1)
+    set_environment(given.device)
+    drawn, rows = drawn_shapes(given), []
+    cases = [Case.short(*each, given.device) for each in product([*given.shapes, *drawn], given.methods, given.runs)]
+    print(PRECISION, "Each side's line has one step of one network, that over uqjobs's time, the validation NLL")
+    print(
+        f"({UNLEARNT:.2f} ignores the features), the time to compile and warm up, and its fastest tuning.", flush=True
+    )
+    for case, timings, *rest in measure(cases, given.sides, at_once=at_once, rounds=given.rounds, limit=given.limit):
+        print_row(case, timings, *rest)
+        rows.append((case, timings))
+    print_summary(rows, drawn)
 
 
 if __name__ == "__main__":
