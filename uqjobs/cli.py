@@ -111,7 +111,13 @@ def cancel(directory: Directory) -> None:
 def report(
     directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="One results folder, or several.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write [default: DIR/report].")] = None,
-    select: Annotated[str, typer.Option(metavar="METRIC", help="Choose settings on this metric.")] = "val_nll",
+    select: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="Choose settings on this [default: val_nll, or val_crps].")
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]FILE:FUNCTION[,higher]", help="Add your own metric. May be repeated."),
+    ] = None,
     where: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Keep only these runs. May be repeated.")
     ] = None,
@@ -120,7 +126,8 @@ def report(
     """Build the report from the runs that have finished."""
     from uqjobs.analysis.terminal import print_report
 
-    print_report(uqjobs.report(directories, out=out, select=select, where=_conditions(where or []), seed=seed))
+    conditions, metrics = _conditions(where or []), _own_metrics(metric or [])
+    print_report(uqjobs.report(directories, out=out, select=select, where=conditions, seed=seed, metrics=metrics))
 
 
 @app.command()
@@ -185,6 +192,17 @@ def _conditions(pairs: list[str]) -> dict[str, str]:
             raise InputError(f"--where names '{key}' twice.")
         conditions[key] = value
     return conditions
+
+
+def _own_metrics(written: list[str]) -> dict[str, dict[str, str]]:
+    metrics = {}
+    for text in written:
+        if not (parts := re.fullmatch(r"(?:(\w+)=)?(.+:(\w+))(?:,(lower|higher))?", text)):
+            raise InputError(f"--metric takes [NAME=]FILE:FUNCTION[,higher], such as scores.py:pinball, not '{text}'.")
+        if (name := parts[1] or parts[3]) in metrics:
+            raise InputError(f"--metric names '{name}' twice.")
+        metrics[name] = {"function": parts[2], "better": parts[4] or "lower"}
+    return metrics
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Results folders with scores of the test's choosing: a real sweep, manifest and shards, but no training."""
 
+import json
 import os
 import shutil
 from itertools import batched, count
@@ -31,6 +32,7 @@ def write_results(root, sweep, outcome, *, points=True):
         for run in runs:
             result = outcome(run, rng.normal())
             row = {"run_id": run.run_id, "split": run.split, "seed": run.seed, "status": "diverged"}
+            row["config"] = json.dumps(run.setting.config)
             if result == "failed":
                 failed.append(run.run_id)
             elif result == "diverged":
@@ -48,13 +50,17 @@ def write_results(root, sweep, outcome, *, points=True):
 
 
 def _metrics(run, given, rng):
-    nll = given["nll"]
-    metrics = {"status": "ok", "seconds": 1.0, "rmse": 2 * abs(nll), "crps": abs(nll), "aleatoric_var": 3.0}
-    metrics |= {"coverage_95": rng.uniform(0.9, 0.98), "epistemic_var": abs(nll) / 3}
-    if run.setting.data.sizes[0].validation:
-        metrics |= {"val_nll": nll, "val_rmse": 2 * abs(nll)}
-    if run.setting.data.drawn_per_seed:
+    """Those of a method that has skill and whose intervals hold, unless `given` says otherwise."""
+    nll, sizes = given["nll"], run.sizes
+    usual = {"rmse": 2 * abs(nll), "crps": abs(nll), "baseline_crps": 30.0, "coverage_95": rng.uniform(0.93, 0.97)}
+    usual |= {"aleatoric_var": 3.0, "epistemic_var": abs(nll) / 3}
+    metrics = usual | {"status": "ok", "seconds": 1.0, "tied_share": 0.0}
+    if sizes.validation:
+        metrics |= {"val_nll": nll, "val_rmse": 2 * abs(nll), "val_crps": abs(nll)}
+    if run.setting.data.drawn_per_seed or run.setting.data.settings.shift != "none":
+        metrics |= {f"{name}_{region}": value for name, value in usual.items() for region in ("in", "ood")}
         metrics |= {"nll_in": nll, "nll_ood": abs(nll) * rng.lognormal(1), "auroc_ood": rng.uniform(0.8, 1)}
+        metrics["shifted_rows"] = sizes.test // 3
     return metrics | given
 
 

@@ -99,11 +99,3 @@ def test_intervals_cover_on_independent_seeds():
     medians = (covers(statistics.median_interval(np.exp(3 * sweep), 0), 1) for sweep in scores)
     assert rate("coverage of the mean, 5 seeds", means) == pytest.approx(0.95, abs=NOISE)
     assert 0.95 - NOISE <= rate("coverage of the median, 20 seeds", medians) < 0.99
-
-
-@pytest.mark.parametrize(("methods", "gap"), [(5, 0), (5, 1), (2, 1)])
-def test_intervals_of_mean_ranks_over_nine_data_sets_cover(methods, gap):
-    scores = np.random.default_rng(5).normal(size=(SWEEPS, 9, methods)) + gap * np.arange(methods)
-    ranks = (scores < scores[..., :1]).sum(axis=-1) + 1.0
-    covered = (covers(statistics.rank_interval(sweep, methods), ranks.mean()) for sweep in ranks)
-    assert 0.95 - NOISE <= rate(f"coverage of a mean rank, {methods} methods {gap} apart", covered) < 0.995

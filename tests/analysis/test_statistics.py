@@ -62,8 +62,48 @@ def test_huge_and_infinite_scores_raise_no_warning():
     assert statistics.median_interval(np.array([1, 2, 3, 4, 5, 6, np.inf]), 0) == (4, 1, np.inf)
 
 
-@pytest.mark.parametrize("rank", [1, 3, 5])
-def test_data_sets_that_agree_narrow_a_ranks_interval_without_closing_it(rank):
-    few, many = (statistics.rank_interval(np.full(count, float(rank)), 5) for count in (3, 9))
-    assert 1 <= few.low <= many.low <= rank <= many.high <= few.high <= 5
-    assert 0.5 < many.high - many.low < few.high - few.low
+@pytest.mark.parametrize("count", [2, 6, 9, 12])
+def test_wilcoxons_test_is_scipys_exact_one_with_ties_and_zeros_too(count):
+    rng = np.random.default_rng(count)
+    gaps = rng.normal(0.5, size=count)
+    assert statistics.wilcoxon_test(gaps) == pytest.approx(stats.wilcoxon(gaps, method="exact").pvalue)
+    tied = np.append(rng.integers(-2, 4, min(count, 6)), [0, 2, 2]).astype(float)
+    every_sign = stats.PermutationMethod(n_resamples=np.inf)
+    assert statistics.wilcoxon_test(tied) == pytest.approx(stats.wilcoxon(tied, method=every_sign).pvalue)
+
+
+def test_wilcoxons_test_on_many_gaps_is_scipys_normal_one():
+    gaps = np.random.default_rng(0).integers(-4, 7, 80).astype(float)
+    assert statistics.wilcoxon_test(gaps) == pytest.approx(stats.wilcoxon(gaps, method="asymptotic").pvalue)
+    assert statistics.wilcoxon_test(np.zeros(5)) == 1
+
+
+@pytest.mark.parametrize("values", [3, 1000], ids=["ties", "no ties"])
+def test_friedmans_test_is_scipys(values):
+    scores = np.random.default_rng(0).integers(0, values, (9, 4)).astype(float)
+    ranks = np.array([statistics.ranks_of(row) for row in scores])
+    assert statistics.friedman_test(ranks) == pytest.approx(tuple(stats.friedmanchisquare(*scores.T)))
+    assert statistics.friedman_test(np.full((4, 3), 2.0)) == (0, 1)
+
+
+@pytest.mark.parametrize(("hits", "side"), [(0, "less"), (85, "less"), (99, "greater"), (100, "greater")])
+def test_the_binomial_test_is_twice_scipys_tail(hits, side):
+    tail = stats.binomtest(hits, 100, 0.95, side).pvalue
+    assert statistics.binomial_test(hits / 100, 100, 0.95) == pytest.approx(2 * tail, rel=1e-9, abs=0)
+
+
+def test_rows_that_are_scored_again_count_once():
+    assert statistics.effective_count(np.tile(np.arange(30), 7)) == pytest.approx(30)
+    groups = np.arange(1000) // 100
+    assert statistics.effective_rows(groups < 7, groups) == pytest.approx(9)
+
+
+def test_a_ratio_of_means_has_the_spread_that_repeating_it_shows():
+    rng = np.random.default_rng(0)
+    below = rng.lognormal(0, 0.3, (1000, 40))
+    above = 0.6 * below + rng.normal(0, 0.1, below.shape)
+    terms = np.array([statistics.ratio_terms(*pair) for pair in zip(above, below, strict=True)])
+    ratios = above.mean(axis=1) / below.mean(axis=1)
+    assert terms.mean(axis=1) == pytest.approx(ratios)
+    assert statistics.standard_error(terms).mean() == pytest.approx(ratios.std(), rel=0.05)
+    assert statistics.root_terms(terms[0]).mean() == pytest.approx(np.sqrt(ratios[0]))

@@ -13,9 +13,7 @@ def verdict_on(folder):
     return " ".join(sentence for verdict in verdicts for sentences in verdict for sentence in sentences)
 
 
-@pytest.mark.parametrize(
-    ("gap", "words"), [(0.01, "no detectable difference from ensemble"), (1, "better than ensemble")]
-)
+@pytest.mark.parametrize(("gap", "words"), [(0.01, "cannot be told from ensemble"), (1, "better than ensemble")])
 def test_a_difference_is_claimed_only_when_it_is_detected(results, table, gap, words):
     def outcome(run, noise):
         return 3 + (gap + 0.1 * (-1) ** run.split) * (run.setting.label == "ensemble")
@@ -41,11 +39,11 @@ def test_seeds_that_repeat_one_fit_give_no_interval_and_no_test(results, table, 
     assert findings.summary["nll"].tolist() == pytest.approx([3, 3.001])
     assert findings.summary[["nll_se", "nll_low", "nll_high"]].isna().all(axis=None)
     assert findings.comparisons[["low", "high", "p"]].isna().all(axis=None)
-    assert "linear has the lowest NLL, 3.00; no difference could be tested" in verdict
+    assert "linear has the lowest NLL, 3.00, but no difference could be tested" in verdict
     assert "the same score for linear and gp" in verdict and "detectably" not in verdict
 
 
-@pytest.mark.parametrize(("gap", "words"), [(0.01, "no detectable difference"), (1, "than ensemble on this one split")])
+@pytest.mark.parametrize(("gap", "words"), [(0.01, "cannot be told from"), (1, "than ensemble on this one split")])
 def test_a_fixed_score_is_tested_against_the_spread_of_one_that_varies(results, table, gap, words):
     def outcome(run, noise):
         return 3 + (gap + 0.1 * (-1) ** run.seed) * (run.setting.label == "ensemble")
@@ -80,7 +78,7 @@ def test_too_few_seeds_for_the_rank_test_are_said_to_be_so(results, seeds):
 
     verdict = verdict_on(results(outcome, seeds=seeds, methods=TWO | {"evidential": {}}))
     assert ("fewer than 7 seeds" in verdict) == (seeds == 6)
-    assert ("better than every other method" in verdict) == (seeds == 7)
+    assert ("better than ensemble and evidential" in verdict) == (seeds == 7)
 
 
 def test_the_methods_paragraphs_state_the_real_settings(results, table):

@@ -8,6 +8,7 @@ from uqjobs.methods.base import Batch
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
 from uqjobs.scoring.predictive import Mixture
+from uqjobs.scoring.run_scores import run_metrics
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.runs import Run
 from uqjobs.training.loading import load_method, load_network
@@ -58,5 +59,5 @@ def _score(method, models, problem):
         predictive = Mixture(mean, aleatoric, epistemic, df)
     points = metrics.describe(predictive, None) | metrics.score(predictive, None, y)
     columns = {name: value.numpy() for name, value in points.items()}
-    found = metrics.run_metrics(columns, [problem])
+    found = run_metrics(columns, [problem])
     return {name: value.item() for name, value in found.items()}

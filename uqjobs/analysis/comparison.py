@@ -1,30 +1,27 @@
-"""The methods on one data set: what each scored in every replicate, and which can be told apart."""
+"""The methods on one data set: what each scored in every replicate."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from uqjobs.analysis import statistics
-from uqjobs.analysis.metrics import HEADLINE, HEADLINE_UNDER_SHIFT, METRICS, Metric
+from uqjobs.analysis.metrics import LIKELIHOODS, METRICS, Metric, main_metrics
 from uqjobs.analysis.planned_runs import LOST, STATUSES, PlannedRuns
-from uqjobs.analysis.selection import choose
-from uqjobs.analysis.statistics import LEVEL, Estimate, Values
+from uqjobs.analysis.selection import MANY_TIES, is_chosen, selecting_metrics, validation_scores
+from uqjobs.analysis.standing import Standing
+from uqjobs.analysis.statistics import Estimate, Values
 from uqjobs.analysis.text.wording import axes_text
 from uqjobs.data.problem import DataRef
+from uqjobs.data.settings import CubicSettings, RowSettings
+from uqjobs.scoring.levels import REGIONS, in_region
 from uqjobs.sweep.runs import Setting
 
 ACROSS_METHODS = "across methods"
-MOST_COMPARED = 60  # rows of one table; the pairs grow with the square, and Holm leaves them no power
-COMPARISON_COLUMNS = [
-    *("dataset", "metric", "better", "worse", "replicates", "difference", "low", "high"),
-    *("p", "p_holm", "p_better_wins", "detected"),
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +58,16 @@ class MethodResult:
     @cached_property
     def scores(self) -> dict[str, Values]:
         """Metric -> its mean over the finished runs in each of the data set's replicates."""
-        runs = self._chosen_with("ok")
-        values, shape = self.comparison.scores_of[runs], (len(self.comparison.replicates), len(METRICS))
-        sums, counts = np.zeros(shape), np.zeros(shape)
-        np.add.at(sums, self.comparison.replicate_of[runs], np.where(np.isnan(values), 0, values))
-        np.add.at(counts, self.comparison.replicate_of[runs], ~np.isnan(values))
-        means = np.divide(sums, counts, out=np.full(shape, np.nan), where=counts > 0)
-        return dict(zip(METRICS, means.T, strict=True))
+        comparison, runs = self.comparison, self._chosen_with("ok")
+        values, shape = comparison.values[runs], (len(comparison.replicates), len(comparison.columns))
+        cells = (comparison.replicate_of[runs, None] * shape[1] + np.arange(shape[1]))[~np.isnan(values)]
+        sums, counts = (np.bincount(cells, weights, np.prod(shape)) for weights in (values[~np.isnan(values)], None))
+        means = np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0).reshape(shape)
+        scores = dict(zip(comparison.columns, means.T, strict=True))
+        for name in [name for name in scores if f"{name} divisor" in scores]:
+            terms = statistics.ratio_terms(scores[name], scores.pop(f"{name} divisor"))
+            scores[name] = 1 - terms if METRICS[name].base == "skill" else statistics.root_terms(terms)
+        return dict.fromkeys(comparison.catalog, np.full(shape[0], np.nan)) | scores
 
     @cached_property
     def unvarying(self) -> set[str]:
@@ -80,15 +80,21 @@ class MethodResult:
     @cached_property
     def row(self) -> dict[str, Any]:
         """Of the summary."""
-        comparison, replicates = self.comparison, set(self.comparison.replicate_of[self._chosen_with("ok")])
+        comparison, runs = self.comparison, self._chosen_with("ok")
         row: dict[str, Any] = {"dataset": comparison.dataset, "method": self.method, "setting": self.setting}
-        row |= self.counts | {"unit": comparison.unit, "replicates": len(replicates)}
-        scores = np.stack(list(self.scores.values()))
+        row |= self.counts | {"unit": comparison.unit, "replicates": len(set(comparison.replicate_of[runs]))}
+        row |= {"lead": comparison.lead.name} | comparison.empty_row
+        if not (metrics := comparison.measured):
+            return row
+        behind = dict(zip(comparison.columns, (~np.isnan(comparison.values[runs])).sum(axis=0).tolist(), strict=True))
+        scores = np.stack([self.scores[metric.name] for metric in metrics])
         means, *ends = statistics.mean_interval(scores, comparison.overlap)
-        low, high = np.clip(ends, *np.transpose([metric.bounds for metric in METRICS.values()]))
+        low, high = np.clip(ends, *np.transpose([metric.bounds for metric in metrics]))
         summaries = np.transpose([means, statistics.standard_error(scores), low, high]).tolist()
-        for (name, metric), summary in zip(METRICS.items(), summaries, strict=True):
+        for metric, summary in zip(metrics, summaries, strict=True):
+            name = metric.name
             row[name], row[f"{name}_se"], row[f"{name}_low"], row[f"{name}_high"] = summary
+            row[f"{name}_n"] = behind[name]
             if metric.heavy_tailed:
                 median = statistics.median_interval(self.scores[name], comparison.overlap)
                 row[metric.centre], row[f"{metric.centre}_low"], row[f"{metric.centre}_high"] = median
@@ -103,6 +109,11 @@ class MethodResult:
     def has(self, metric: Metric) -> bool:
         return not np.isnan(self.scores[metric.name]).all()
 
+    def is_partial(self, metric: Metric) -> bool:
+        """Whether its score lacks some of its own finished runs, or a replicate that another method has."""
+        lacks = np.isnan(self.scores[metric.name]) & self.comparison.replicates_with(metric)
+        return self.has(metric) and (bool(lacks.any()) or self.row[f"{metric.name}_n"] < self.row["n"])
+
     def _chosen_with(self, status: str) -> np.ndarray:
         chosen = np.asarray(self.chosen)
         return chosen[self.comparison.status_of[chosen] == STATUSES.index(status)]
@@ -111,17 +122,18 @@ class MethodResult:
 class Comparison:
     """The methods on one data set. A replicate is a split, with its seeds averaged, or with one split a seed."""
 
-    def __init__(self, planned: PlannedRuns, runs: pd.DataFrame, select: str) -> None:
+    def __init__(self, planned: PlannedRuns, runs: pd.DataFrame, select: str | None, own: list[Metric]) -> None:
         self.dataset: str = runs["dataset"].iloc[0]
         self.runs = runs = runs.reset_index(drop=True)
         self.data: DataRef = max((each.data for each in planned.settings_on(self.dataset)), key=lambda d: len(d.sizes))
         splits = runs["split"].unique()
         self.unit = "split" if len(splits) > 1 else "seed"
         self.same_rows = self.unit == "seed" and not self.data.drawn_per_seed  # so replicates differ in training alone
+        settings = self.data.settings
+        self.same_shifted_rows = isinstance(settings, RowSettings) and bool(settings.by) and settings.shift != "group"
         # Each run's values as arrays too: a table can have thousands of rows, and slicing a frame is slow.
         self.replicate_of, self.replicates = pd.factorize(runs[self.unit], sort=True)
         self.status_of = pd.Index(STATUSES).get_indexer(runs["status"])
-        self.scores_of = runs.reindex(columns=list(METRICS)).to_numpy(float)
         # Validation and calibration rows shape the predictor too, so they count as training rows.
         sizes = [self.data.sizes[split] for split in splits]
         ratios = [size.test / (size.train + size.validation + size.calibration) for size in sizes]
@@ -129,69 +141,118 @@ class Comparison:
         repeated = sum(self.data.overlap[split] for split in splits) if self.data.overlap else 0
         self.repeated_share = repeated / sum(size.test for size in sizes)  # of the test rows
 
-        self.shifted = bool(runs["nll_ood"].notna().any())
-        self.metrics = [METRICS[name] for name in (HEADLINE_UNDER_SHIFT if self.shifted else HEADLINE)]
-        self.lead = self.main_metric = self.metrics[0]
-        self.select = select
-        self.verdict_metrics = [metric for metric in self.metrics if metric.sign and metric.name != "crps"]
-        self.in_sweep_order = list(self._results(planned, select))
+        self.catalog = METRICS | {metric.name: metric for metric in own}
+        values = _with_ratios(runs, self.catalog, self.data)
+        self.columns, self.values = list(values), np.array(list(values.values())).reshape(-1, len(runs)).T
+        self.measured = [metric for metric in self.catalog.values() if metric.name in values]
+        self.empty_row = {
+            column: empty for metric in self.catalog.values() for column, empty in metric.empty_columns.items()
+        }
+
+        self.shifted = "nll_ood" in values
+        self.regions = REGIONS[::-1] if self.shifted else ("",)  # the lead metric's comes first
+        self.tied_share = float(runs["tied_share"].max())
+        # Shifted runs of an earlier version have no CRPS for each region.
+        has_crps = runs[in_region("crps", self.regions[0])].count() == runs[in_region("nll", self.regions[0])].count()
+        self.tied = self.tied_share >= MANY_TIES
+        regional = {metric.base for metric in self.measured if metric.region}
+        own = [each for each in own if each in self.measured and (each.region or each.name not in regional)]
+        self.metrics = main_metrics(self.shifted, self.tied and has_crps) + own
+        self.lead = self.metrics[0]
+        self.verdict_metrics = [
+            metric
+            for metric in self.metrics
+            if metric.sign and metric.base != "skill" and (metric.base != "crps" or self.lead.base == "crps")
+        ]
+
+        # Each draw of the data is a problem of its own, so a choice must not see the others' validation rows.
+        self.chooses_by = "seed" if self.data.drawn_per_seed else "split"
+        self.selected_on, self.validation = selecting_metrics(runs, select), validation_scores(runs, select)
+        self.select: str = pd.Series(self.selected_on).mode().iloc[0]
+        self.select_title = " or ".join(METRICS[name].title for name in pd.unique(self.selected_on))
+        self.in_sweep_order = list(self._results(planned))
         self.across: MethodResult | None = None
-        if runs.loc[np.isfinite(runs[select]), "method"].nunique() > 1:
-            chosen = choose(runs, select, across_methods=True)
-            self.across = MethodResult(ACROSS_METHODS, "", {}, self, runs.index, chosen.index)
-        self.results = self.ranking(self.main_metric)
+        if runs.loc[~np.isnan(self.validation), "method"].nunique() > 1:
+            self.across = MethodResult(ACROSS_METHODS, "", {}, self, runs.index, self._chosen(across=True).index)
+        self._standings: dict[str, Standing] = {}
+        self._replicates_with: dict[str, np.ndarray] = {}
+        self.by_name = {result.name: result for result in self.in_sweep_order}
+        self.results = self.ranking(self.lead)
+
+    def standing(self, metric: Metric) -> Standing:
+        """Skill is the CRPS on another scale, so it has the CRPS's order and tests."""
+        if metric.base == "skill":
+            metric = METRICS[in_region("crps", metric.region)]
+        if metric.name not in self._standings:
+            scored = [result for result in self.in_sweep_order if result.has(metric)]
+            scores = {result.name: result.scores[metric.name] for result in scored}
+            unvarying = {result.name for result in scored if metric.name in result.unvarying}
+            self._standings[metric.name] = Standing(metric, scores, self.overlap, unvarying)
+        return self._standings[metric.name]
 
     def ranking(self, metric: Metric) -> list[MethodResult]:
         """Best first; methods without a score come last."""
-        centres = np.array([result.row[metric.centre] for result in self.in_sweep_order])
-        return [self.in_sweep_order[index] for index in np.argsort(metric.sign * centres, kind="stable")]
+        standing = self.standing(metric)
+        unscored = [result for result in self.in_sweep_order if result.name not in standing.places]
+        return [*(self.by_name[name] for name in standing.names), *unscored]
 
     @cached_property
     def pairs(self) -> dict[str, pd.DataFrame]:
-        """For each metric of the main table that has a direction."""
-        return {metric.name: self.compare(metric) for metric in self.metrics if metric.sign}
-
-    def compare(self, metric: Metric) -> pd.DataFrame:
-        """A row for each pair of methods. Holm's correction spans them all; the intervals are not widened by it."""
-        ranked = [result for result in self.ranking(metric) if result.has(metric)]
-        rows = []
-        for better, worse in combinations(ranked if len(ranked) <= MOST_COMPARED else [], 2):
-            first, second = better.scores[metric.name], worse.scores[metric.name]
-            gaps = statistics.differences(second, first)
-            paired = int(np.count_nonzero(~np.isnan(gaps)))
-            p = metric.test(first, second, self.overlap)
-            wins = statistics.share_lower(metric.sign * first, metric.sign * second)
-            gap = metric.estimate(gaps, self.overlap)
-            if metric.name in better.unvarying & worse.unvarying:
-                p, gap = np.nan, Estimate(gap.value)
-            rows.append((self.dataset, metric.name, better.name, worse.name, paired, *gap, p, np.nan, wins, False))
-        pairs = pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
-        p_holm = statistics.holm(pairs["p"].to_numpy(float))
-        return pairs.assign(p_holm=p_holm, detected=p_holm < LEVEL)
+        """For each metric of the main table that has a direction, and for the interval score."""
+        scores = [METRICS[in_region("interval_score_95", region)] for region in self.regions]
+        standings = [self.standing(metric) for metric in (*self.metrics, *scores) if metric.sign]
+        return {standing.metric.name: standing.pairs for standing in standings}
 
     def best_and_tied(self, metric: Metric) -> list[str]:
-        """The best method and all that cannot be told from it. There are none where no test could be made."""
-        pairs = self.pairs.get(metric.name)
-        if pairs is None or pairs["p"].isna().all():
+        """The methods to show in bold. There are none for a metric that must decide nothing here."""
+        is_pooled = self.shifted and in_region(metric.name, "ood") in self.columns
+        if not metric.sign or is_pooled or (metric.base in LIKELIHOODS and self.lead.base == "crps"):
             return []
-        best = pairs["better"].iloc[0]
-        with_best = pairs[pairs["better"] == best]
-        # With runs lost, the paired replicates can order two methods otherwise than their own means do.
-        behind = with_best["detected"] & (metric.sign * with_best["difference"] >= 0)
-        behind |= np.isinf(with_best["difference"])  # no test is possible, and none is needed
-        return [best, *with_best.loc[~behind, "worse"]]
+        shown = {result.name: metric.sign * result.row[metric.centre] for result in self.results}
+        return self.standing(metric).bold(shown)
 
-    def _results(self, planned: PlannedRuns, select: str) -> Iterator[MethodResult]:
-        chosen = choose(self.runs, select).groupby("method")
-        for method, searched in self.runs.groupby("method", sort=False):
-            grid = planned.settings[self.dataset, method]
+    def replicates_with(self, metric: Metric) -> np.ndarray:
+        """Those in which any method has the metric."""
+        if metric.name not in self._replicates_with:
+            scores = [result.scores[metric.name] for result in self.in_sweep_order]
+            self._replicates_with[metric.name] = np.asarray(~np.isnan(np.array(scores)).all(axis=0))
+        return self._replicates_with[metric.name]
+
+    def _chosen(self, across: bool) -> pd.DataFrame:
+        keys = self.runs[["method", "setting", self.chooses_by]]
+        return keys[is_chosen(self.runs, self.validation, across, self.runs[self.chooses_by])]
+
+    def _results(self, planned: PlannedRuns) -> Iterator[MethodResult]:
+        chosen = self._chosen(across=False).groupby("method")
+        for method, searched in self.runs[["method", "setting", "status"]].groupby("method", sort=False):
+            grid, has_scores = planned.settings[self.dataset, method], ~np.isnan(self.validation[searched.index])
             # Settings are listed only when results show that there is nothing to choose on.
-            if len(grid) == 1 or np.isfinite(searched[select]).any() or not (searched["status"] == "ok").any():
+            if len(grid) == 1 or has_scores.any() or not (searched["status"] == "ok").any():
                 picked = chosen.get_group(method)
-                picked = picked[picked["setting"] == picked.groupby("split")["setting"].transform("first")]
+                picked = picked[picked["setting"] == picked.groupby(self.chooses_by)["setting"].transform("first")]
                 yield MethodResult(method, "", grid, self, searched.index, picked.index)
                 continue
             positions = searched.groupby("setting").groups
             for digest, setting in grid.items():
                 runs = positions[digest]
                 yield MethodResult(method, axes_text(setting.axes), {digest: setting}, self, runs, runs)
+
+
+@np.errstate(over="ignore")
+def _with_ratios(runs: pd.DataFrame, catalog: Mapping[str, Metric], data: DataRef) -> dict[str, Values]:
+    """Each run's value of every metric that any run has. A ratio has its two parts, to be averaged apart."""
+    values = {name: runs[name].to_numpy(float) for name in catalog if name in runs}
+    # This RMSE is against the noise-free curve, but a standard deviation is of the noisy target.
+    noise = data.settings.noise_var if isinstance(data.settings, CubicSettings) else 0
+    for region in ("", *REGIONS):
+        of = {
+            metric.base: values[name] for name, metric in METRICS.items() if metric.region == region and name in values
+        }
+        ratios = {
+            "skill": (of["crps"], np.where(of["baseline_crps"] > 0, of["baseline_crps"], np.nan)),
+            "std_ratio": (of["aleatoric_var"] + of["epistemic_var"], np.square(of["rmse"]) + noise),
+        }
+        for name, parts in ratios.items():
+            name = in_region(name, region)
+            values[name], values[f"{name} divisor"] = np.where(np.isnan(parts).any(axis=0), np.nan, parts)
+    return {name: column for name, column in values.items() if not np.isnan(column).all()}

@@ -1,7 +1,7 @@
 """What a report says, as DataFrames."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from uqjobs.analysis.comparison import Comparison, MethodResult
+from uqjobs.analysis.derived import OwnMetric, load_own_metrics, with_older_runs_completed, with_own_metrics
 from uqjobs.analysis.metrics import METRICS, Metric
-from uqjobs.analysis.planned_runs import LOST, Directories, PlannedRuns, load_planned_runs
+from uqjobs.analysis.planned_runs import Directories, PlannedRuns, load_planned_runs
 from uqjobs.analysis.published import PUBLISHED
+from uqjobs.analysis.ranks import Ranks
+from uqjobs.analysis.reliability import Reliability
 from uqjobs.analysis.selection import check_select
-from uqjobs.analysis.statistics import rank_interval
+from uqjobs.analysis.standing import PAIR_COLUMNS
 from uqjobs.analysis.text.wording import axes_text
 from uqjobs.data.settings import UciSettings
 from uqjobs.data.splits import is_published
 from uqjobs.data.uci import BENCHMARKS
-
-COUNTS = ["n", "planned", *LOST]
+from uqjobs.scoring.levels import REGIONS, in_region
 
 
 def analyse(
@@ -27,83 +29,116 @@ def analyse(
 ) -> "Findings":
     """Select, summarise and compare the runs of one or more results folders. Nothing is written."""
     check_select(select)
-    return Findings(load_planned_runs(directories, where), select or "val_nll")
+    return Findings(load_planned_runs(directories, where), select, metrics)
 
 
 @dataclass(frozen=True)
 class Findings:
     planned: PlannedRuns
-    select: str = "val_nll"
+    select: str | None = None  # as it was asked for; each comparison has the one that it used
+    given_metrics: Any = field(default=None, repr=False)  # beside those of the sweeps
 
     @cached_property
     def by_dataset(self) -> list[Comparison]:
-        return [Comparison(self.planned, runs, self.select) for _, runs in self.runs.groupby("dataset", sort=False)]
+        own = [metric for name, metric in self.metrics.items() if name not in METRICS]
+        return [
+            Comparison(self.planned, runs, self.select, own) for _, runs in self.runs.groupby("dataset", sort=False)
+        ]
+
+    @cached_property
+    def own_metrics(self) -> list[OwnMetric]:
+        return load_own_metrics(self.planned, self.given_metrics)
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         """Every metric that the report knows, the user's own included."""
-        return METRICS
+        return METRICS | {metric.name: metric for own in self.own_metrics for metric in own.metrics}
 
     @property
     def results(self) -> list[MethodResult]:
         return [result for comparison in self.by_dataset for result in comparison.results]
 
-    @property
+    @cached_property
     def runs(self) -> pd.DataFrame:
         """Every planned run. `status` is ok, diverged, failed or missing."""
-        return self.planned.runs
+        runs = with_older_runs_completed(self.planned, self.planned.runs)
+        return with_own_metrics(self.planned, runs, self.own_metrics)
+
+    @cached_property
+    def reliability(self) -> dict[str, Reliability]:
+        """For each data set."""
+        checked = sum(len(each.results) * len(each.regions) for each in self.by_dataset)
+        return {each.dataset: Reliability(self.planned, each, checked) for each in self.by_dataset}
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each data set and method; for each setting, where none could be chosen."""
-        return pd.DataFrame([result.row for result in self.results])
+        return self._summarised(self.results)
 
     @cached_property
     def across_methods(self) -> pd.DataFrame:
         """A row like the summary's for each data set: the score of choosing the method on validation rows too."""
-        rows = [comparison.across.row for comparison in self.by_dataset if comparison.across]
-        return pd.DataFrame(rows, columns=self.summary.columns)
+        return self._summarised([comparison.across for comparison in self.by_dataset if comparison.across])
+
+    def _summarised(self, results: list[MethodResult]) -> pd.DataFrame:
+        """Without shifted data, the columns by region are left out, but for those of the NLL."""
+        regions = ("", *REGIONS) if any(each.shifted for each in self.by_dataset) else ("",)
+        idle = [
+            each for each in self.metrics.values() if each.region not in regions and not each.base.startswith("nll")
+        ]
+        dropped = {column for metric in idle for column in metric.empty_columns}
+        columns = [column for column in self.results[0].row if column not in dropped]
+        columns += [in_region(name, region) for region in regions for name in ("slice", "slice_coverage_95")]
+        rows = []
+        for result in results:
+            rows.append(dict(result.row))
+            for checks in self.reliability[result.comparison.dataset].by_result.get(result, ()):
+                if worst := checks.worst_slice:
+                    rows[-1][in_region("slice", checks.region)] = worst.rows
+                    rows[-1][in_region("slice_coverage_95", checks.region)] = worst.share
+        return pd.DataFrame(rows, columns=columns)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """A row for each data set, metric of the main table and pair of methods."""
-        frames = [pairs for comparison in self.by_dataset for pairs in comparison.pairs.values()]
-        return pd.concat([pairs for pairs in frames if len(pairs)] or frames[:1], ignore_index=True)
+        """A row for each data set, tested metric and pair of methods."""
+        frames = [pairs.assign(dataset=each.dataset) for each in self.by_dataset for pairs in each.pairs.values()]
+        return pd.concat([pairs for pairs in frames if len(pairs)] or frames[:1], ignore_index=True)[
+            ["dataset", *PAIR_COLUMNS]
+        ]
 
     @cached_property
     def choices(self) -> pd.DataFrame:
-        """What was chosen on each split, for each method that had a choice and across methods."""
+        """What was chosen on each split or draw of the data, for each method that had a choice and across methods."""
         rows = []
         for comparison in self.by_dataset:
             searched = [result for result in comparison.results if len(result.grid) > 1]
             for result in filter(None, [*searched, comparison.across]):
-                scores = result.finished.groupby(["split", "method", "setting"])[self.select].mean().dropna()
-                for (split, method, digest), score in scores.items():
+                runs = result.finished[["split", "seed", "method", "setting"]]
+                runs = runs.assign(on=comparison.selected_on[runs.index], score=comparison.validation[runs.index])
+                runs["seed"] = runs["seed"] if comparison.chooses_by == "seed" else -1
+                scores = runs.groupby(["split", "seed", "method", "setting", "on"])["score"].mean().dropna()
+                for (split, seed, method, digest, on), score in scores.items():
                     axes = axes_text(self.planned.settings[comparison.dataset, method][digest].axes)
-                    rows.append((comparison.dataset, result.method, split, method, axes, digest, score))
-        columns = ["dataset", "method", "split", "chosen_method", "chosen_setting", "setting", self.select]
-        return pd.DataFrame(rows, columns=columns)
+                    rows.append((comparison.dataset, result.method, split, method, axes, digest, on, score, seed))
+        columns = ["dataset", "method", "split", "chosen_method", "chosen_setting", "setting"]
+        found = pd.DataFrame(rows, columns=[*columns, "on", "score", "seed"])
+        selects = dict.fromkeys([*(each.select for each in self.by_dataset), *found["on"]])
+        scores_by_metric = {name: found["score"].where(found["on"] == name, np.nan) for name in selects}
+        return found[columns].assign(**scores_by_metric, seed=found["seed"].astype("Int64").mask(found["seed"] < 0))
 
     @cached_property
-    def ranks(self) -> pd.DataFrame:
-        """Mean ranks on NLL of the methods that ran on every data set. Empty without two of each.
+    def overall(self) -> Ranks:
+        return Ranks(self.by_dataset)
 
-        A method with only diverged runs ranks last. A data set on which one has no result yet is left out.
-        """
-        named = self.summary.assign(method=[result.name for result in self.results])
-        named = named[named.groupby("method")["dataset"].transform("nunique") == len(self.by_dataset)]
-        scores = named.assign(score=named["nll"].mask((named["n"] == 0) & (named["diverged"] > 0), np.inf))
-        table = scores.pivot_table(index="dataset", columns="method", values="score", dropna=False).dropna()
-        table = table[np.isfinite(table).any(axis=1)].rank(axis=1)
-        columns = ["method", "rank", "low", "high", "datasets", *COUNTS]
-        if min(table.shape) < 2:
-            return pd.DataFrame(columns=columns)
-        counts = named[named["dataset"].isin(table.index)].groupby("method")[COUNTS].sum()
-        rows = [
-            (method, *rank_interval(ranks.to_numpy(), table.shape[1]), len(table), *counts.loc[method])
-            for method, ranks in table.items()
-        ]
-        return pd.DataFrame(rows, columns=columns).sort_values("rank", kind="stable", ignore_index=True)
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """Mean ranks of the methods that ran on every data set, with Friedman's test. Empty without two of each."""
+        return self.overall.frame
+
+    @property
+    def rank_comparisons(self) -> pd.DataFrame:
+        """Wilcoxon's test over the data sets, for each pair of those methods."""
+        return self.overall.pairs
 
     @cached_property
     def published(self) -> pd.DataFrame:

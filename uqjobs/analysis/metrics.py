@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, nan
+from typing import Any
 
 from uqjobs.analysis import statistics
 from uqjobs.analysis.statistics import Estimate, Values
@@ -43,11 +44,17 @@ class Metric:
         return f"median {self.title}" if self.heavy_tailed else self.title
 
     @property
+    def empty_columns(self) -> dict[str, float]:
+        """Its columns of the summary, as they are without a score."""
+        suffixes = ["", "_se", "_low", "_high", *(["_median", "_median_low", "_median_high"] * self.heavy_tailed)]
+        return {self.name + suffix: nan for suffix in suffixes} | {f"{self.name}_n": 0}
+
+    @property
     def estimate(self) -> Callable[[Values, float], Estimate]:
         return statistics.median_interval if self.heavy_tailed else statistics.mean_interval
 
     @property
-    def test(self) -> Callable[[Values, Values, float], float]:
+    def test(self) -> Callable[[Values, Values, float], Any]:
         return statistics.paired_rank_test if self.heavy_tailed else statistics.paired_t_test
 
     def with_regions(self) -> Iterator["Metric"]:
@@ -59,12 +66,12 @@ class Metric:
                 name=in_region(self.name, region),
                 title=f"{self.title} {region}",
                 meaning=f"{self.meaning}, on {ROWS[region]}",
-                heavy_tailed=region == "ood" and self.name in _LIKELIHOODS,
+                heavy_tailed=region == "ood" and self.name in LIKELIHOODS,
                 region=region,
             )
 
 
-_LIKELIHOODS = ("nll", "nll_gaussian")  # on shifted rows they have no bound, and one run can be most of a mean
+LIKELIHOODS = ("nll", "nll_gaussian")  # on shifted rows they have no bound, and one run can be most of a mean
 _IGNORING = "of a prediction that ignores the features"
 _REGIONAL = (
     Metric("rmse", "RMSE", "root mean squared error"),
@@ -87,7 +94,7 @@ _REGIONAL = (
     Metric("calibration_error", "calibration error", "mean gap between stated and observed coverage"),
     Metric("aleatoric_var", "aleatoric variance", "predicted variance that is due to noise", sign=0),
     Metric("epistemic_var", "epistemic variance", "predicted variance that is due to the model's doubt", sign=0),
-    Metric("std_ratio", "std ÷ error", "predicted standard deviation over the error", sign=0, ideal="1"),
+    Metric("std_ratio", "std over error", "predicted standard deviation over the error", sign=0, ideal="1"),
     Metric("baseline_crps", "baseline CRPS", f"CRPS {_IGNORING}", sign=0),
     Metric("baseline_rmse", "baseline RMSE", f"RMSE {_IGNORING}", sign=0),
     Metric("baseline_nll", "baseline NLL", f"Gaussian NLL {_IGNORING}", sign=0, bounds=ANY),
@@ -111,6 +118,13 @@ METRICS = {
     )
 }
 
-# The main table's metrics. The first one orders its rows.
-HEADLINE = ("nll", "rmse", "crps", "coverage_95")
-HEADLINE_UNDER_SHIFT = ("nll_ood", "nll_in", "rmse", "crps", "coverage_95", "auroc_ood")
+
+def main_metrics(shifted: bool, tied: bool) -> list[Metric]:
+    """Those of a data set's main table. The first is the lead metric. On shifted data none pools the regions."""
+    if not shifted:
+        names = ["crps", "rmse"] if tied else ["nll", "rmse", "crps"]
+        return [METRICS[name] for name in (*names, "skill", "coverage_95")]
+    names = ["crps" if tied else "nll", "rmse", "skill", "coverage_95"]
+    return [
+        METRICS[name] for name in (*(f"{name}_{region}" for name in names for region in ("ood", "in")), "auroc_ood")
+    ]

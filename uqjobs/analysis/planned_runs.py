@@ -16,7 +16,7 @@ from uqjobs.data.settings import RowSettings
 from uqjobs.data.splits import holds_out_like_the_shift
 from uqjobs.errors import InputError, suggest
 from uqjobs.folder import Folder
-from uqjobs.store.results import failures_of, runs_of
+from uqjobs.store.results import failures_of, load_predictions, runs_of
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep, run_id_of
 
@@ -39,6 +39,11 @@ class PlannedRuns:
     methods: list[str]  # including those filtered out, so that each keeps its colour
     where: Mapping[str, Any]
     sweeps: list[Sweep]  # one for each folder, as stored
+
+    def predictions(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """The stored points of some finished runs, from whichever folder has each."""
+        by_folder = runs[["folder", "run_id", "attempt"]].drop_duplicates("run_id").groupby("folder")
+        return pd.concat([load_predictions(folder, part) for folder, part in by_folder], ignore_index=True)
 
     def settings_on(self, dataset: str) -> list[Setting]:
         return [setting for (name, _), grid in self.settings.items() if name == dataset for setting in grid.values()]

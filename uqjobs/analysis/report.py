@@ -26,7 +26,7 @@ from uqjobs.sweep.runs import Sweep
 
 log = logging.getLogger("uqjobs")
 
-CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks")
+CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks", "rank_comparisons")
 FILE_LIST = ".uqjobs-files"  # the names that reports have written here, one a line
 LOCK = ".uqjobs-lock"
 
@@ -45,16 +45,18 @@ def report(
     directories: Directories,
     *,
     out: str | os.PathLike[str] | None = None,
-    select: str = "val_nll",
+    select: str | None = None,
     where: Mapping[str, Any] | None = None,
     seed: int | None = None,
+    metrics: Any = None,
 ) -> Report:
     """Write the report on one or more results folders, finished or not, to `out` or the first one's `report/`.
 
     `select` is the validation metric that chooses hyperparameters. `where` keeps the runs with the given values,
     as in `{"train.lr": 0.01, "method": ["dropout", "ensemble"]}`. Band plots show `seed`, or else the median seed.
+    `metrics` adds your own, as in `{"pinball": function}`; each function takes one run's predictions.
     """
-    findings = analyse(directories, select=select, where=where)
+    findings = analyse(directories, select=select, where=where, metrics=metrics)
     folders = [Folder(root) for root in findings.planned.folders]
     target = folders[0].report if out is None else Path(out).resolve()
     if any(target.is_relative_to(table) for each in folders for table in (each.runs, each.predictions, each.curves)):

@@ -1,5 +1,7 @@
 """Choosing hyperparameters on validation scores. No test metric is read here."""
 
+import json
+
 import numpy as np
 import pandas as pd
 
@@ -46,8 +48,15 @@ def choose(runs: pd.DataFrame, select: str | None = None, across_methods: bool =
     With `across_methods`, one method and setting is chosen for each data set and split. Only the settings that lost
     the smallest share of their seeds count, and they are compared on the seeds that all of them finished, so losing
     a bad seed is never an advantage. Where there is no validation score at all, every setting's rows are returned.
+    Where each seed draws its own data, the choice is made within each seed.
     """
-    return runs[is_chosen(runs, validation_scores(runs, select), across_methods, runs["split"])]
+    return runs[is_chosen(runs, validation_scores(runs, select), across_methods, _problems(runs))]
+
+
+def _problems(runs: pd.DataFrame) -> pd.Series:
+    configs = runs.groupby("dataset")["config"].first().dropna() if "config" in runs else {}
+    drawn = [dataset for dataset, config in configs.items() if json.loads(config)["data"]["kind"] == "cubic"]
+    return runs["seed"].where(runs["dataset"].isin(drawn), runs["split"])
 
 
 def best_run(runs: pd.DataFrame) -> pd.Series | None:

@@ -1,5 +1,7 @@
 """The report's tables and verdict in a terminal."""
 
+from textwrap import fill
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
@@ -14,21 +16,26 @@ from uqjobs.analysis.text.verdict import Verdict, dataset_verdict, overall_verdi
 
 def print_report(report: Report) -> None:
     console, findings = Console(), report.findings
+    overall = overall_verdict(findings)
+    _print_opening(console, overall)
     for comparison in findings.by_dataset:
+        verdict = dataset_verdict(findings, comparison)
+        _print_opening(console, verdict, f"{comparison.dataset}: ")
         _print_table(console, main_table(comparison, brief=True))
-        _print_verdict(console, dataset_verdict(findings, comparison))
+        _print_details(console, verdict)
     for table in filter(None, [rank_table(findings), published_table(findings, "nll")]):
         _print_table(console, table)
-    _print_verdict(console, overall_verdict(findings))
+    _print_details(console, overall)
+    if len(findings.by_dataset) > 1:  # by now the opening has left the screen
+        _print_opening(console, overall, "In short: ")
     console.print(_text(f"Report: {report.path}"), soft_wrap=True)
 
 
 def _print_table(console: Console, table: Table) -> None:
     grid = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
     for column in table.columns:
-        heading = _text(column.title)
-        if len(column.title) > max(len(cell.text) for cell in column.cells):
-            heading = Text(heading.plain.replace(" ", "\n", 1))
+        width = max(len(cell.text) for cell in column.cells)
+        heading = Text(fill(printable(column.title), max(width, 8), break_long_words=False))
         grid.add_column(heading, justify="right" if column.numeric else "left", overflow="fold")
     rules = table.rules
     for index, row in enumerate(table.rows, start=1):
@@ -41,7 +48,13 @@ def _print_table(console: Console, table: Table) -> None:
     console.print(_text(table.note, "dim"))
 
 
-def _print_verdict(console: Console, verdict: Verdict) -> None:
+def _print_opening(console: Console, verdict: Verdict, prefix: str = "") -> None:
+    if verdict.opening:
+        console.print()
+        console.print(_text(prefix + " ".join(verdict.opening), "bold"))
+
+
+def _print_details(console: Console, verdict: Verdict) -> None:
     console.print()
     for claim in verdict.claims:
         console.print(_text(claim))

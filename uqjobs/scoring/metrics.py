@@ -7,7 +7,7 @@ from torch import Tensor
 from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles
 from uqjobs.scoring.levels import QUANTILES
 from uqjobs.scoring.predictive import Predictive
-from uqjobs.scoring.run_scores import Columns, run_metrics, validation_metrics  # noqa: F401
+from uqjobs.scoring.run_scores import Columns
 
 
 def describe(predictive: Predictive, conformal_scores: Tensor | None) -> dict[str, Tensor]:
@@ -62,7 +62,3 @@ def with_failures_infinite(points: Columns) -> Columns:
         return points
     worst = [name for name in points if name.endswith("_var") or name.startswith("nll") or name == "crps"]
     return {name: np.where(failed, np.inf if name in worst else np.nan, values) for name, values in points.items()}
-
-
-def error_metrics(points: Columns, truth: object) -> Columns:
-    return {name.removeprefix("val_"): value for name, value in validation_metrics(points).items()}

@@ -12,6 +12,7 @@ from uqjobs.folder import Folder
 from uqjobs.own_code import Snapshot
 from uqjobs.sweep.document import Document, read_document
 from uqjobs.sweep.expansion import expand_sweep
+from uqjobs.sweep.own_metrics import freeze_metrics
 from uqjobs.sweep.runs import Sweep
 from uqjobs.sweep.variants import Variants
 from uqjobs.sweep.written import Written
@@ -41,5 +42,6 @@ def load_sweep(source: str | Path | Mapping[str, Any], overrides: Sequence[str] 
 def load_document(document: Document, base: Path, written: Written | None = None) -> LoadedSweep:
     """`base` is the folder that its paths are relative to."""
     sources, variants = Sources(base), Variants(base)
-    sweep = replace(expand_sweep(document, sources, variants), written=written)
-    return LoadedSweep(sweep, list(sources.tables.values()), list(variants.snapshots.values()))
+    metrics, snapshots = freeze_metrics(document.metrics, base)
+    sweep = replace(expand_sweep(document, sources, variants), written=written, metrics=metrics)
+    return LoadedSweep(sweep, list(sources.tables.values()), [*variants.snapshots.values(), *snapshots])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from uqjobs.analysis.figures import bands, predictions, scores, tuning
+from uqjobs.analysis.figures import bands, predictions, ranks, scores, tuning
 from uqjobs.analysis.figures.layout import Plot
 from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns
 from uqjobs.analysis.findings import Findings
@@ -24,7 +24,7 @@ def plots(findings: Findings, *, seed: int | None = None) -> Iterator[Plot]:
 
 
 def _plots(findings: Findings, datasets: list[PlottedRuns]) -> Iterator[Plot]:
-    yield from scores.rank_plots(findings)
+    yield from ranks.rank_plots(findings)
     yield from bands.band_plots([plotted for plotted in datasets if plotted.example])
     yield from scores.score_plots(datasets)
     yield from scores.difference_plots(datasets)

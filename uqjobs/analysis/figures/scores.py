@@ -1,4 +1,4 @@
-"""Figures with a row for each method: scores, paired differences, the parts of the uncertainty, and ranks."""
+"""Figures with a row for each method: scores, paired differences, and the parts of the uncertainty."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,15 +9,12 @@ from matplotlib.axes import Axes
 
 from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
 from uqjobs.analysis.figures.plotted_runs import (
-    MOST_METHODS,
     PlottedRuns,
     legend_line,
-    method_style,
     metric_label,
     spelt_out,
 )
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
-from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.statistics import Estimate, Values, differences
 from uqjobs.analysis.text.wording import listing
@@ -82,16 +79,6 @@ def uncertainty_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
         panels.append(Panel(plotted.dataset, "", draw, "Standard deviation", rows=names, legend=legend))
     caption = "The root of the mean variance over test points, in the target's units; the median over runs."
     yield from lay_out("uncertainty", "Aleatoric and epistemic uncertainty, on average", caption, panels)
-
-
-def rank_plots(findings: Findings) -> Iterator[Plot]:
-    styles = {result.name: method_style(findings, result.method) for result in findings.results}
-    rows = [
-        IntervalRow(row.method, styles[row.method], Estimate(row.rank, row.low, row.high), np.empty(0))
-        for row in findings.ranks.head(MOST_METHODS).itertuples()
-    ]
-    panels = [_panel("", "", rows, "Mean rank on NLL (1 is best)")] if rows else []
-    yield from lay_out("ranks", "Mean ranks", "Over the data sets, with 95% intervals.", panels)
 
 
 def _marker_note(datasets: Sequence[PlottedRuns]) -> str:

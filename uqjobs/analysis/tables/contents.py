@@ -1,39 +1,61 @@
 """Each of the report's tables: those of one data set, then those that span them all."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from uqjobs.analysis import statistics
 from uqjobs.analysis.comparison import ACROSS_METHODS, Comparison, MethodResult
 from uqjobs.analysis.findings import Findings
-from uqjobs.analysis.metrics import METRICS, Metric
+from uqjobs.analysis.metrics import METRICS, SHARE, Metric
 from uqjobs.analysis.planned_runs import LOST, describe_counts
 from uqjobs.analysis.published import SOURCES
-from uqjobs.analysis.tables.table import COUNTS_NOTE, Cell, Table, TableColumn, counts, numbers, runs_and_lost, words
+from uqjobs.analysis.standing import MOST_COMPARED
+from uqjobs.analysis.tables.table import (
+    COUNTS_NOTE,
+    Cell,
+    Table,
+    TableColumn,
+    counts,
+    quantities,
+    runs_and_lost,
+    words,
+)
 from uqjobs.analysis.text import wording
+from uqjobs.analysis.text.claims import describe_rank_tests
 from uqjobs.analysis.text.wording import NO_VALUE, axes_text, capitalised, counted, interval, number, p_value
+from uqjobs.scoring.levels import in_region
 
 MOST_PAIRS = 15  # for a metric; beyond it only the pairs with the best method are shown
 MOST_ROWS = 200
 MOST_LOST_ROWS = 50
-
-type Format = Callable[[Mapping[str, Any], str, int], str]  # (the summary's row, its column, decimals) -> text
+PARTIAL = "†"
+BOLD_NOTE = "Bold: from the best down to the first that another detectably beats."
+REGION_NAMES = {"in": "in", "ood": "ood", "": "all"}
 
 
 def main_table(comparison: Comparison, *, brief: bool = False) -> Table:
     """`brief` leaves out what would not fit a terminal."""
-    omitted = ("nll_ood", "crps", "coverage_95") if brief and comparison.shifted else ()
-    columns = []
-    for metric in _measured(comparison, comparison.metrics):
-        if metric.heavy_tailed:
-            columns.append(_scores(comparison, metric, metric.centre, _with_error))
-        if metric.name not in omitted:
-            columns.append(_scores(comparison, metric, metric.name, _with_error))
+    omitted = ("rmse", "skill") if comparison.shifted else ("crps",) * (comparison.lead.base != "crps")
+    metrics = [metric for metric in _measured(comparison, comparison.metrics) if not (brief and metric.base in omitted)]
+    columns = [score_column(comparison, metric) for metric in metrics]
+    if brief and comparison.shifted:
+        columns = [
+            _without_errors(each) if METRICS.get(each.metric, comparison.lead).bounds == SHARE else each
+            for each in columns
+        ]
     note = _what_cells_hold(comparison) if columns else "No run has a score."
-    if any(comparison.best_and_tied(metric) for metric in comparison.metrics):
-        note += " Bold: the best and all that cannot be told from it."
+    if comparison.shifted:
+        note += " In: unshifted rows. Ood: shifted rows."
+    if gaps := _gaps_to_first(comparison):
+        columns.insert(0, gaps)
+        note += f" Gap: the score less the first row's, on the {comparison.unit}s that both have."
+    if any(cell.bold for column in columns for cell in column.cells):
+        note += f" {BOLD_NOTE}"
     return _method_table(comparison, "test scores", columns, note)
 
 
@@ -45,38 +67,77 @@ def interval_table(comparison: Comparison) -> Table | None:
     note += ", with the Nadeau–Bengio correction for overlapping training sets." if comparison.overlap else "."
     note += f" A value stands alone where the {comparison.unit}s are too few for an interval"
     note += ", or all give the same score." if comparison.same_rows else "."
-    columns = [_scores(comparison, metric, metric.centre, _with_interval) for metric in metrics]
+    columns = [score_column(comparison, metric, with_interval=True) for metric in metrics]
     return _method_table(comparison, "95% intervals", columns, note)
 
 
 def other_metrics_table(comparison: Comparison) -> Table | None:
-    metrics = _measured(comparison, [metric for metric in METRICS.values() if metric not in comparison.metrics])
-    columns = [_scores(comparison, metric, metric.centre, _with_error) for metric in metrics]
-    return _method_table(comparison, "other metrics", columns, _what_cells_hold(comparison)) if columns else None
+    """On shifted data each method has a row for each region, and one for all the test rows."""
+    shown, regions = shown_results(comparison), ("in", "ood", "") if comparison.shifted else ("",)
+    columns = []
+    for whole in (metric for metric in comparison.catalog.values() if not metric.region):
+        parts = [comparison.catalog.get(in_region(whole.name, region)) for region in regions]
+        measured = _measured(comparison, list(filter(None, parts)))
+        if all(metric in comparison.metrics for metric in measured):
+            continue
+        cells: list[Cell] = []
+        for part in parts:
+            cells += _cells(shown, part, part.name) if part else [Cell(NO_VALUE)] * len(shown)
+        columns.append(TableColumn(capitalised(whole.title), cells, metric=whole.name))
+    if not columns:
+        return None
+    note = _what_cells_hold(comparison)
+    if comparison.shifted:
+        columns.insert(0, words("Rows", (REGION_NAMES[region] for region in regions for _ in shown)))
+        note += " In: unshifted rows. Ood: shifted rows. Scores over all test rows mix the two, and decide nothing."
+    return _method_table(comparison, "other metrics", columns, note, repeats=len(regions))
+
+
+def slice_table(findings: Findings, comparison: Comparison) -> Table | None:
+    by_region = findings.reliability[comparison.dataset].by_region
+    found = [(checks, checks.worst_slice) for every in by_region.values() for checks in every if checks.worst_slice]
+    if not found:
+        return None
+    share = partial(number, decimals=3)
+    columns = [
+        words("Method", (checks.result.name for checks, _ in found)),
+        *([words("Rows", (checks.region for checks, _ in found))] if comparison.shifted else []),
+        words("Slice", (worst.rows for _, worst in found)),
+        quantities("Coverage there", (worst.share for _, worst in found), share),
+        quantities("Overall", (checks.value("coverage_95") for checks, _ in found), share),
+        words("Fails", ("yes" if worst.fault else "not detectably" for _, worst in found)),
+    ]
+    note = "Of the 95% intervals. Half of the test rows choose the slice, by one feature or by the prediction, and the "
+    note += "other half measure its coverage. So a method that holds everywhere shows about 0.95, give or take chance."
+    groups = [checks.region for checks, _ in found]
+    return Table(f"{comparison.dataset}: worst-covered slices", columns, note, groups)
 
 
 def pair_table(comparison: Comparison) -> Table | None:
-    tested = [pairs for pairs in comparison.pairs.values() if pairs["p"].notna().any()]
+    tested = {name: pairs for name, pairs in comparison.pairs.items() if pairs["p"].notna().any()}
     if not tested:
         return None
-    pairs = pd.concat(
-        [each if len(each) <= MOST_PAIRS else each[each["better"] == each["better"].iloc[0]] for each in tested]
-    )
+    metrics = {name: comparison.catalog[name] for name in tested}
+    pairs = pd.concat(_some_pairs(each, comparison.standing(metrics[name]).names[0]) for name, each in tested.items())
+    intervals = [
+        Cell(interval(pair.low, pair.high) or NO_VALUE, values={"low": pair.low, "high": pair.high})
+        for pair in pairs.itertuples()
+    ]
     columns = [
-        words("Metric", (METRICS[name].title for name in pairs["metric"])),
+        words("Metric", (metrics[name].title for name in pairs["metric"])),
         words("A", pairs["better"]),
         words("B", pairs["worse"]),
-        numbers("B − A", map(number, pairs["difference"])),
-        numbers("95% interval", (interval(pair.low, pair.high) or NO_VALUE for pair in pairs.itertuples())),
-        numbers("P(A beats B)", (number(share, 2) for share in pairs["p_better_wins"])),
-        TableColumn("p (Holm)", [Cell(p_value(pair.p_holm), pair.detected) for pair in pairs.itertuples()]),
+        quantities("B − A", pairs["difference"], number),
+        TableColumn("95% interval", intervals),
+        quantities("P(A beats B)", pairs["p_better_wins"], partial(number, decimals=2)),
+        _p_column(pairs),
         counts(f"{comparison.unit.title()}s", pairs["replicates"]),
     ]
     note = f"P(A beats B) is the share of {comparison.unit}s that A wins. Bold: a difference is detected."
     note += " Each interval holds on its own; p is corrected over all pairs of a metric."
-    if comparison.main_metric.heavy_tailed:
-        note += f" For {comparison.main_metric.title}, B − A is the median difference and p comes from ranks."
-    if len(pairs) < sum(map(len, tested)):
+    if comparison.lead.heavy_tailed:
+        note += f" For {comparison.lead.title}, B − A is the median difference and p comes from ranks."
+    if len(pairs) < sum(map(len, tested.values())):
         note += " Only pairs with the best method are shown; comparisons.csv has them all."
     note += f" {describe_counts(comparison.runs)}"
     return Table(f"{comparison.dataset}: paired comparisons", columns, note, list(pairs["metric"]))
@@ -94,27 +155,81 @@ def choice_table(findings: Findings, comparison: Comparison) -> Table | None:
         ": ".join(filter(None, [row.chosen_method if row.chosen_method != row.method else "", row.chosen_setting]))
         for row in tally.itertuples()
     ]
-    columns = [words("Method", tally["method"]), words("Chosen", chosen), counts("Splits", tally["count"])]
-    note = f"Chosen on each split by {METRICS[findings.select].title}. {describe_counts(comparison.runs)}"
+    times = counts(f"{comparison.chooses_by.title()}s", tally["count"])
+    columns = [words("Method", tally["method"]), words("Chosen", chosen), times]
+    note = f"Chosen on each {comparison.chooses_by} by {comparison.select_title}. {describe_counts(comparison.runs)}"
     return Table(f"{comparison.dataset}: chosen settings", columns, note, list(tally["method"]))
 
 
-def _with_error(row: Mapping[str, Any], column: str, decimals: int) -> str:
-    return wording.plus_minus(row[column], row.get(f"{column}_se", np.nan), decimals)  # a median has no standard error
+def _some_pairs(pairs: pd.DataFrame, best: str) -> pd.DataFrame:
+    return pairs if len(pairs) <= MOST_PAIRS else pairs[(pairs["better"] == best) | (pairs["worse"] == best)]
 
 
-def _with_interval(row: Mapping[str, Any], column: str, decimals: int) -> str:
-    return f"{number(row[column], decimals)} {interval(row[f'{column}_low'], row[f'{column}_high'], decimals)}".strip()
+def _p_column(pairs: pd.DataFrame) -> TableColumn:
+    return TableColumn(
+        "p (Holm)",
+        [Cell(p_value(p), detected, {"": p}) for p, detected in pairs[["p_holm", "detected"]].to_numpy(object)],
+    )
 
 
-def _scores(comparison: Comparison, metric: Metric, column: str, format_cell: Format) -> TableColumn:
-    shown = _shown(comparison)
+def _with_error(row: Mapping[str, Any], column: str, decimals: int) -> Cell:
+    error = row.get(f"{column}_se", np.nan)  # a median has none
+    return Cell(wording.plus_minus(row[column], error, decimals), values={"": row[column], "se": error})
+
+
+def _without_errors(column: TableColumn) -> TableColumn:
+    return column._replace(cells=[cell._replace(text=re.sub(" ± [^ †]+", "", cell.text)) for cell in column.cells])
+
+
+def _with_interval(row: Mapping[str, Any], column: str, decimals: int) -> Cell:
+    value, low, high = (row[column + suffix] for suffix in ("", "_low", "_high"))
+    text = f"{number(value, decimals)} {interval(low, high, decimals)}".strip()
+    return Cell(text, values={"": value, "low": low, "high": high})
+
+
+def _decimals(rows: list[dict[str, Any]], metric: Metric, column: str) -> int:
+    if metric.bounds[1] == 1:  # a share or a skill near zero needs no more digits than one near 1
+        return 3
+    return wording.column_decimals([row[column] for row in rows], [row.get(f"{column}_se", np.nan) for row in rows])
+
+
+def _cells(
+    shown: list[MethodResult], metric: Metric, column: str, with_interval: bool = False, bold: Sequence[str] = ()
+) -> list[Cell]:
     rows = [result.row for result in shown]
-    decimals = wording.column_decimals([row[column] for row in rows], [row.get(f"{column}_se", np.nan) for row in rows])
-    best_and_tied = comparison.best_and_tied(metric) if column == metric.centre and format_cell is _with_error else []
-    cells = [Cell(format_cell(result.row, column, decimals), result.name in best_and_tied) for result in shown]
-    title = metric.centre_title if column == metric.centre else f"mean {metric.title}"
-    return TableColumn(capitalised(title), cells)
+    decimals, cells = _decimals(rows, metric, column), []
+    for result, row in zip(shown, rows, strict=True):
+        cell, behind = (
+            (_with_interval if with_interval else _with_error)(row, column, decimals),
+            row[f"{metric.name}_n"],
+        )
+        mark = f" ({behind:,} of {row['n']:,} runs)" if 0 < behind < row["n"] else PARTIAL * result.is_partial(metric)
+        is_bold = result.name in bold and result is not result.comparison.across
+        cells.append(cell._replace(text=cell.text + mark, bold=is_bold))
+    return cells
+
+
+def score_column(comparison: Comparison, metric: Metric, *, with_interval: bool = False) -> TableColumn:
+    leaders = [] if with_interval else comparison.best_and_tied(metric)
+    cells = _cells(shown_results(comparison), metric, metric.centre, with_interval, leaders)
+    return TableColumn(capitalised(metric.centre_title), cells, metric=metric.name)
+
+
+def _gaps_to_first(comparison: Comparison) -> TableColumn | None:
+    """Where methods have different replicates, their own scores cannot show why they are in this order."""
+    lead, standing = comparison.lead, comparison.standing(comparison.lead)
+    if standing.is_even or len(names := standing.names) > MOST_COMPARED:
+        return None
+    gaps = dict(zip(names, statistics.differences(*standing.on_shared(names, names[:1] * len(names))), strict=True))
+    bold, decimals = standing.bold(gaps), _decimals([each.row for each in shown_results(comparison)], lead, lead.centre)
+    values = [
+        np.nan if each is comparison.across else gaps.get(each.name, np.nan) for each in shown_results(comparison)
+    ]
+    cells = [
+        Cell("+" * bool(gap > 0) + number(gap, decimals), each.name in bold and not np.isnan(gap), {"": gap})
+        for each, gap in zip(shown_results(comparison), values, strict=True)
+    ]
+    return TableColumn(f"Gap in {lead.title}", cells)
 
 
 def _what_cells_hold(comparison: Comparison) -> str:
@@ -123,38 +238,64 @@ def _what_cells_hold(comparison: Comparison) -> str:
     return f"{start} {counted(count, comparison.unit)}."
 
 
-def _shown(comparison: Comparison) -> list[MethodResult]:
+def shown_results(comparison: Comparison) -> list[MethodResult]:
     return list(filter(None, [*comparison.results[:MOST_ROWS], comparison.across]))
 
 
 def _measured(comparison: Comparison, metrics: Sequence[Metric]) -> list[Metric]:
-    return [metric for metric in metrics if any(result.has(metric) for result in comparison.results)]
+    return [
+        metric for metric in metrics if metric.name in comparison.columns and comparison.replicates_with(metric).any()
+    ]
 
 
-def _method_table(comparison: Comparison, title: str, columns: list[TableColumn], note: str) -> Table:
-    shown = _shown(comparison)
+def _method_table(comparison: Comparison, title: str, columns: list[TableColumn], note: str, repeats: int = 1) -> Table:
+    shown = shown_results(comparison)
+    if any(cell.text.endswith(PARTIAL) for column in columns for cell in column.cells):
+        note += f" {PARTIAL} Over fewer {comparison.unit}s than other rows, so not comparable with them."
     if len(comparison.results) > MOST_ROWS:
         note += f" The first {MOST_ROWS} of {len(comparison.results):,} rows; summary.csv has them all."
-    names = words("Method", (result.name for result in shown))
-    columns = [names, *columns, *runs_and_lost([result.row for result in shown])]
+    names = words("Method", (result.name for result in shown * repeats))
+    columns = [names, *columns, *runs_and_lost([result.row for result in shown * repeats])]
     note += f" {capitalised(ACROSS_METHODS)}: the method too is chosen on validation rows." if comparison.across else ""
-    groups = [result is comparison.across for result in shown]
+    groups = [(repeat, repeats == 1 and result is comparison.across) for repeat in range(repeats) for result in shown]
     return Table(f"{comparison.dataset}: {title}", columns, f"{note} {COUNTS_NOTE}", groups)
 
 
 def rank_table(findings: Findings) -> Table | None:
-    ranks = findings.ranks
-    if ranks.empty:
+    ranks, frame = findings.overall, findings.ranks
+    if frame.empty:
         return None
+    cells = [Cell(number(mean, 2), name in ranks.leaders, {"": mean}) for name, mean in ranks.mean.items()]
     columns = [
-        words("Method", ranks["method"]),
-        numbers("Mean rank", (number(rank, 2) for rank in ranks["rank"])),
-        numbers("95% interval", (interval(row.low, row.high, 2) for row in ranks.itertuples())),
-        *runs_and_lost(ranks.to_dict("records")),
+        words("Method", frame["method"]),
+        TableColumn("Mean rank", cells),
+        counts("First on", frame["firsts"]),
+        *runs_and_lost(frame.to_dict("records")),
     ]
-    note = f"By NLL over {counted(ranks['datasets'].iloc[0], 'data set')} of {len(findings.by_dataset)}; 1 is best."
-    note += " The interval is for data sets like these. A method whose runs all diverged ranks last."
-    return Table("Mean ranks", columns, f"{note} {COUNTS_NOTE}")
+    note = (
+        f"By {ranks.lead_title} over {counted(len(ranks.ranked), 'data set')} of {len(findings.by_dataset)}; 1 is best."
+    )
+    note += f" A method whose runs all diverged ranks last. {describe_rank_tests(ranks)}"
+    return Table("Mean ranks", columns, f"{note}{f' {BOLD_NOTE}' * bool(ranks.leaders)} {COUNTS_NOTE}")
+
+
+def rank_pair_table(findings: Findings) -> Table | None:
+    ranks = findings.overall
+    if not ranks.is_tested:
+        return None
+    pairs = _some_pairs(ranks.pairs, ranks.names[0])
+    columns = [
+        words("A", pairs["better"]),
+        words("B", pairs["worse"]),
+        quantities("Median B − A", pairs["difference"], number),
+        _p_column(pairs),
+        counts("Data sets", pairs["independent"]),
+    ]
+    note = f"Differences are in NLL, or in the logarithm of CRPS where that leads. {describe_rank_tests(ranks)}"
+    note += " Bold: a difference is detected."
+    if len(pairs) < len(ranks.pairs):
+        note += " Only pairs with the best method are shown; rank_comparisons.csv has them all."
+    return Table("Paired comparisons over the data sets", columns, note)
 
 
 def published_table(findings: Findings, metric: str) -> Table | None:
@@ -173,8 +314,10 @@ def published_table(findings: Findings, metric: str) -> Table | None:
     columns = [
         words("Data set", datasets),
         words("Our method", (result.name for result in ours)),
-        numbers("Ours", (_with_error(row, metric, 4 if metric == "rmse" and row[metric] < 0.1 else 2) for row in rows)),
-        *(numbers(method, (number(score, 2) for score in published.loc[datasets, method])) for method in SOURCES),
+        TableColumn(
+            "Ours", [_with_error(row, metric, 4 if metric == "rmse" and row[metric] < 0.1 else 2) for row in rows]
+        ),
+        *(quantities(method, published.loc[datasets, method], partial(number, decimals=2)) for method in SOURCES),
         counts("Splits", (row["replicates"] if row["unit"] == "split" else min(row["n"], 1) for row in rows)),
         *runs_and_lost(rows),
     ]

@@ -34,12 +34,18 @@ def render_documents(findings: Findings, images: Sequence[Image]) -> dict[str, s
                 "verdict": dataset_verdict(findings, each),
                 "main": contents.main_table(each),
                 "evidence": _present(contents.interval_table(each), contents.pair_table(each)),
-                "details": _present(contents.choice_table(findings, each), contents.other_metrics_table(each)),
+                "details": _present(
+                    contents.slice_table(findings, each),
+                    contents.choice_table(findings, each),
+                    contents.other_metrics_table(each),
+                ),
             }
             for each in findings.by_dataset
         ],
         "overview": _present(
-            contents.rank_table(findings), *(contents.published_table(findings, metric) for metric in ("nll", "rmse"))
+            contents.rank_table(findings),
+            contents.rank_pair_table(findings),
+            *(contents.published_table(findings, metric) for metric in ("nll", "rmse")),
         ),
         "losses": _present(contents.loss_table(findings), contents.failure_table(findings)),
         "methods": methods_paragraphs(findings),

@@ -22,6 +22,7 @@ _LATEX = {
     "−": "$-$",
     "–": r"\textendash{}",
     "∞": r"$\infty$",
+    "†": r"$^\dagger$",
     "×": r"$\times$",
     "ß": r"\ss{}",
     "ø": r"\o{}",

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from uqjobs.analysis.comparison import Comparison
 from uqjobs.analysis.findings import Findings
-from uqjobs.analysis.metrics import METRICS
 from uqjobs.analysis.planned_runs import describe_counts
+from uqjobs.analysis.selection import MANY_TIES
+from uqjobs.analysis.text.claims import percent_range
 from uqjobs.analysis.text.training import describe_training
-from uqjobs.analysis.text.wording import counted, listing, value_text
+from uqjobs.analysis.text.wording import counted, listing, span, value_text
 from uqjobs.data.problem import FEW_ROWS, DataRef, Sizes
 from uqjobs.data.settings import CubicSettings, RowSettings, TableSettings, UciSettings, tells_noise
-from uqjobs.data.splits import holds_out_like_the_shift, shifted_share
+from uqjobs.data.splits import holds_out_like_the_shift
 
 SHIFTS = {
-    "gap": "the middle {share} of the rows by {by}",
-    "tail": "the outer {share} of the rows by {by}",
-    "group": "{share} of the groups in {by}",
-    "time": "the latest {share} of the rows by {by}",
+    "gap": "those with the middle values of {by}",
+    "tail": "those with the lowest and the highest values of {by}",
+    "group": "whole groups in {by}",
+    "time": "the latest by {by}",
 }
 
 
@@ -24,7 +25,9 @@ def methods_paragraphs(findings: Findings) -> list[str]:
     return [
         " ".join(_data(findings, comparison) for comparison in findings.by_dataset),
         describe_training(findings.planned),
-        " ".join(filter(None, [_selection(findings), _inference(findings), _provenance(findings)])),
+        " ".join(
+            filter(None, [_selection(findings), _inference(findings), *_metrics(findings), _provenance(findings)])
+        ),
     ]
 
 
@@ -37,7 +40,7 @@ def _data(findings: Findings, comparison: Comparison) -> str:
         "validation": {size.validation for size in sizes},
         "test": {size.test for size in sizes},
     }
-    rows = listing(f"{_span(counts)} {part}" for part, counts in amounts.items() if any(counts))
+    rows = listing(f"{span(counts)} {part}" for part, counts in amounts.items() if any(counts))
     seeds = counted(runs["seed"].nunique(), "seed")
     if isinstance(data, CubicSettings):
         text = (
@@ -51,20 +54,19 @@ def _data(findings: Findings, comparison: Comparison) -> str:
     else:
         assert isinstance(data, RowSettings)
         kind = "standard" if comparison.dataset in findings.published["dataset"].to_numpy() else "random"
+        kind = "given" if data.indices else kind if data.shift == "none" else data.shift
         text = (
             f"{comparison.dataset} ({_source(data)}; {counted(len(data.features or ()), 'feature')}): "
-            f"{counted(len(splits), f'{"given" if data.indices else kind} split')} into {rows} rows, with {seeds} each."
+            f"{counted(len(splits), f'{kind} split')} into {rows} rows, with {seeds} each."
         )
-        if data.shift != "none":
-            region = SHIFTS[data.shift].format(share=f"{shifted_share(data):.0%}", by=data.by or "each feature in turn")
-            text += f" The test rows include {region}, held out as shifted (ood)."
+        text = " ".join([text, *_shift(comparison, data)])
         more = [*_unused_rows(comparison.data, sizes), *_kept_apart(comparison.data, data), _overlap(comparison)]
         more += [*_filled(comparison.data), *_dates(comparison.data)]
         text = " ".join(filter(None, [text, *more]))
     calibrated = [each for each in findings.planned.settings_on(comparison.dataset) if each.data.sizes[0].calibration]
     if calibrated:
         labels = listing(dict.fromkeys(each.label for each in calibrated))
-        held_out = _span({size.calibration for each in calibrated for size in each.data.sizes})
+        held_out = span({size.calibration for each in calibrated for size in each.data.sizes})
         text += f" For {labels}, {held_out} of the training rows were set aside for calibration."
     settings = findings.planned.settings_on(comparison.dataset)
     widened = [each for each in settings if each.revision > 1 and each.method.calibrate != "rescale"]
@@ -81,6 +83,21 @@ def _data(findings: Findings, comparison: Comparison) -> str:
     return f"{text} {scaling}"
 
 
+def _shift(comparison: Comparison, data: RowSettings) -> Iterator[str]:
+    """Equal values stay on one side of a boundary, so the share that was held out is counted, and not the one asked."""
+    held = {int(count) for count in comparison.runs["shifted_rows"].dropna()}
+    amount = f"{span(held)} rows" if held else "rows"
+    if held and comparison.data.rows:
+        amount += f" ({percent_range(count / comparison.data.rows for count in held)} of the table)"
+    if data.shift != "none":
+        region = SHIFTS[data.shift].format(by=data.by or "each feature in turn")
+        yield f"The test rows include {amount} held out as shifted (ood): {region}."
+        if data.test:
+            yield "The other test rows were drawn at random."
+    elif held:
+        yield f"The test rows include {amount} given as shifted (ood)."
+
+
 def _unused_rows(data: DataRef, sizes: list[Sizes]) -> Iterator[str]:
     if not data.rows:
         return
@@ -90,7 +107,7 @@ def _unused_rows(data: DataRef, sizes: list[Sizes]) -> Iterator[str]:
         yield f"Of the table's {total:,} rows, {data.rows:,} were kept. Left out: {reasons}."
     unnamed = {data.rows - size.train - size.validation - size.calibration - size.test for size in sizes}
     if any(unnamed):
-        yield f"In each split, {_span(unnamed)} of the {data.rows:,} rows are in no index file, and were not used."
+        yield f"In each split, {span(unnamed)} of the {data.rows:,} rows are in no index file, and were not used."
     elif not data.left_out:
         yield f"All {data.rows:,} rows were used."
 
@@ -138,7 +155,7 @@ def _overlap(comparison: Comparison) -> str:
     counts = {comparison.data.overlap[split] for split in comparison.runs["split"].unique()}
     has_groups = getattr(comparison.data.settings, "groups", None)
     how = "repeat a row, or share a group with one," if has_groups else "repeat a row"
-    return f"In each split, {_span(counts)} of the test rows ({share:.1%} in all) {how} outside the test set."
+    return f"In each split, {span(counts)} of the test rows ({share:.1%} in all) {how} outside the test set."
 
 
 def _source(data: RowSettings) -> str:
@@ -147,17 +164,24 @@ def _source(data: RowSettings) -> str:
     return f"target {data.target}" + (f" in {data.path}" if isinstance(data, TableSettings) else "")
 
 
-def _span(counts: set[int]) -> str:
-    return f"{min(counts):,}" + (f" to {max(counts):,}" if len(counts) > 1 else "")
-
-
 def _selection(findings: Findings) -> str:
     sentences = []
-    if searched := {len(result.grid) for result in findings.results} - {1}:
+    if searched := [result for result in findings.results if len(result.grid) > 1]:
+        comparisons = list(dict.fromkeys(result.comparison for result in searched))
+        ways = {
+            "split": "on each split, with its seeds averaged, among those that lost the fewest runs",
+            "seed": "within each draw of the data",
+        }
+        where = " or ".join(dict.fromkeys(ways[each.chooses_by] for each in comparisons))
+        by = " or ".join(dict.fromkeys(each.select_title for each in comparisons))
         sentences.append(
-            f"Where a method had several settings ({_span(searched)}), one was chosen on each split by "
-            f"{METRICS[findings.select].title}, averaged over seeds, among those that lost the fewest runs; "
-            "its test score is reported."
+            f"Where a method had several settings ({span({len(result.grid) for result in searched})}), one was chosen "
+            f"by {by} {where}; its test score is reported."
+        )
+    if tied := [each.dataset for each in findings.by_dataset if each.lead.base == "crps"]:
+        sentences.append(
+            f"On {listing(tied)}, at least {MANY_TIES:.0%} of the training targets share one value, which leaves NLL "
+            "without a lower bound, so methods are judged by CRPS."
         )
     if any(result.setting for result in findings.results):
         sentences.append("Without validation scores, settings are reported separately and none was chosen.")
@@ -177,12 +201,31 @@ def _inference(findings: Findings) -> str:
         text += " Over splits, both use the variance correction of Nadeau and Bengio (2003), with a ratio of test rows "
         text += f"to all other rows of {' to '.join(dict.fromkeys([ratios[0], ratios[-1]]))}; "
         text += "the ± in tables is the uncorrected standard error."
-    if any(comparison.shifted for comparison in replicated):
+    if not all(comparison.standing(comparison.lead).is_even for comparison in replicated):
+        text += " Two methods are compared only on the replicates that both have."
+    if any(comparison.lead.heavy_tailed for comparison in replicated):
         text += " NLL on shifted points is heavy-tailed, so it is summarised by its median, with an interval between "
-        text += (
-            "order statistics, and tested on ranks. AUROC is that of epistemic variance as a detector of those points."
-        )
+        text += "order statistics, and tested on ranks."
     return text
+
+
+def _metrics(findings: Findings) -> Iterator[str]:
+    yield "Skill is one minus the ratio of a method's mean CRPS to that of the training targets' own distribution."
+    if any(comparison.shifted for comparison in findings.by_dataset):
+        yield "Shifted (ood) and unshifted (in) points are scored apart."
+        yield "AUROC is that of epistemic variance as a detector of the shifted ones."
+    yield (
+        "Coverage is called too low or too high only where it is far from the stated level and fails a binomial test "
+        "on the effective number of distinct test rows, with Bonferroni's correction over the report."
+    )
+    if own := [f"{each.metric.name} ({each.metric.better})" for each in findings.own_metrics]:
+        yield f"Our own functions of each run's test predictions give {listing(own, limit=99)}."
+    if (ranks := findings.overall).is_tested:
+        first = "by Friedman's test and then in pairs " * (len(ranks.names) > 2)
+        yield (
+            f"Over {len(ranks.blocks)} independent data sets, methods are ranked by {ranks.lead_title}, and compared "
+            f"{first}by two-sided Wilcoxon signed-rank tests with Holm's correction, at the 5% level."
+        )
 
 
 def _provenance(findings: Findings) -> str:

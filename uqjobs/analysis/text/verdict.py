@@ -6,14 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqjobs.analysis.comparison import MOST_COMPARED, Comparison, MethodResult
+from uqjobs.analysis.comparison import Comparison, MethodResult
 from uqjobs.analysis.findings import Findings
-from uqjobs.analysis.metrics import Metric
+from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.planned_runs import describe_counts, describe_filter
-from uqjobs.analysis.statistics import LEVEL
-from uqjobs.analysis.text.wording import counted, interval, is_number, listing, number, value_text
+from uqjobs.analysis.reliability import Checks, Reliability
+from uqjobs.analysis.standing import MOST_COMPARED
+from uqjobs.analysis.statistics import fewest_for_signs
+from uqjobs.analysis.text.claims import (
+    describe_first,
+    describe_rank_tests,
+    describe_rivals,
+    joined,
+    percent,
+    place_text,
+    rivals_of,
+    rows_text,
+    score_text,
+    times_text,
+)
+from uqjobs.analysis.text.opening import dataset_opening, overall_opening
+from uqjobs.analysis.text.wording import counted, is_number, listing, number, value_text
 from uqjobs.data.settings import RowSettings
-from uqjobs.data.splits import is_published
+from uqjobs.data.splits import holds_out_like_the_shift, is_published
 
 
 class Verdict(NamedTuple):
@@ -23,80 +38,129 @@ class Verdict(NamedTuple):
 
 
 def overall_verdict(findings: Findings) -> Verdict:
-    claims, cautions = [describe_counts(findings.runs)], []
-    if not findings.ranks.empty:
-        claims.insert(0, _rank_claim(findings))
+    claims, cautions, ranks = [describe_counts(findings.runs)], [], findings.overall
+    if ranks.names:
+        scope = f"Methods are ranked by {ranks.lead_title} on {counted(len(ranks.ranked), 'data set')}."
+        claims.insert(0, f"{scope} {describe_rank_tests(ranks)}")
+        if waiting := [each.dataset for each in findings.by_dataset if each not in ranks.ranked]:
+            cautions.append(f"The ranks leave out {listing(waiting)}, where some methods have no score.")
+        if absent := {result.name: None for result in findings.results if result.name not in ranks.mean}:
+            cautions.append(f"The ranks leave out {listing(absent)}, which did not run on every data set.")
     if findings.runs["status"].isin(["missing", "failed"]).any():
         cautions.append("The sweep is not finished, so scores and choices may still change.")
     if findings.planned.where:
         cautions.append(f"Only runs with {describe_filter(findings.planned.where)} are included.")
-    return Verdict([], claims, cautions)
+    return Verdict(overall_opening(findings), claims, cautions)
 
 
 def dataset_verdict(findings: Findings, comparison: Comparison) -> Verdict:
+    """The opening of a report's only data set is the overall verdict's, and is not repeated here."""
+    opening = dataset_opening(findings, comparison) if len(findings.by_dataset) > 1 else []
     scored = [result for result in comparison.results if result.counts["n"]]
     if not scored:
-        all_diverged = (comparison.runs["status"] == "diverged").all()
-        claim = (
-            "Every run diverged. For a network, try a smaller train.lr, or train.clip_norm."
-            if all_diverged
-            else "No run has a score."
+        return Verdict(opening, [], [])
+    claims = [_claim(comparison, metric) for metric in comparison.verdict_metrics if comparison.standing(metric).names]
+    reliability, lead = findings.reliability[comparison.dataset], comparison.lead
+    claims += _baseline(reliability)
+    if (across := comparison.across) and across.has(lead):
+        claims.append(
+            f"Choosing the method on validation rows too gives {lead.centre_title} {score_text(across, lead)}."
         )
-        return Verdict([], [claim], [])
-    metrics = [metric for metric in comparison.verdict_metrics if any(result.has(metric) for result in scored)]
-    claims, main = [_claim(comparison, metric) for metric in metrics], comparison.main_metric
-    if across := comparison.across:
-        claims.append(f"Choosing the method on validation rows too gives {main.centre_title} {_score(across, main)}.")
     cautions = [
+        *_unreliable(reliability),
+        *_ties(findings, comparison),
         *_replication(comparison, len(scored)),
+        *_unequal(comparison),
         *_repeats(comparison),
         *_lost_runs(comparison),
         *_outliers(comparison),
         *_selection(findings, comparison),
     ]
-    return Verdict([], claims, cautions)
+    return Verdict(opening, claims, cautions)
 
 
 def _claim(comparison: Comparison, metric: Metric) -> str:
-    best, *others = [result for result in comparison.ranking(metric) if result.has(metric)]
-    score = _score(best, metric)
-    if not others:
-        return f"{best.name} has {metric.centre_title} {score}."
-    start = f"{best.name} has the {'lowest' if metric.sign > 0 else 'highest'} {metric.centre_title}, {score}"
-    best_and_tied = comparison.best_and_tied(metric)
-    tied, beaten = best_and_tied[1:], [result.name for result in others if result.name not in best_and_tied]
-    if not best_and_tied:
-        return f"{start}; no difference could be tested."
-    if not beaten:
-        other = tied[0] if len(tied) == 1 else "any other method"
-        return f"{start}, but there is no detectable difference from {other}."
-    scope = " on this one split" if comparison.same_rows else ""
-    if not tied:
-        better = beaten[0] if len(beaten) == 1 else "every other method"
-        return f"{start}, and is detectably better than {better}{scope}."
-    return (
-        f"{start}. It is detectably better than {listing(beaten, limit=6)}{scope}, "
-        f"with no detectable difference from {listing(tied, 'or', 6)}."
-    )
+    standing = comparison.standing(metric)
+    best = comparison.by_name[standing.names[0]]
+    if len(standing.names) == 1:
+        return f"{best.name} has {metric.centre_title} {score_text(best, metric)}."
+    rivals = describe_rivals(standing, rivals_of(standing), " on this one split" * comparison.same_rows)
+    return joined(f"{best.name} {describe_first(comparison, metric, with_interval=True)}", rivals, ".")
 
 
-def _score(result: MethodResult, metric: Metric) -> str:
-    value, low, high = result.estimate(metric)
-    return number(value) + ("" if np.isnan(low) else f" (95% interval {number(low)} to {number(high)})")
+def _baseline(reliability: Reliability) -> Iterator[str]:
+    comparison = reliability.comparison
+    for region, every in reliability.by_region.items():
+        fullest = max(every, key=lambda checks: checks.result.row["replicates"])
+        names = ("rmse", "crps") if comparison.tied else ("rmse", "nll", "crps")
+        scores = {METRICS[name].title: fullest.value(f"baseline_{name}") for name in names}
+        if given := [f"{title} {number(score)}" for title, score in scores.items() if np.isfinite(score)]:
+            yield f"Ignoring the features gives {listing(given)} {place_text(comparison, region)}."
 
 
-def _rank_claim(findings: Findings) -> str:
-    ranks = findings.ranks
-    best = ranks.iloc[0]
-    level = ranks["rank"] == best["rank"]
-    claim = f"Over {counted(best['datasets'], 'data set')}, the best mean rank on NLL is that of"
-    claim += f" {listing(ranks.loc[level, 'method'])}: {number(best['rank'], 2)} {interval(best.low, best.high, 2)}."
-    close = ranks.loc[~level & (ranks["low"] <= best["high"]), "method"]
-    return claim + (f" The interval overlaps that of {listing(close, limit=6)}." if len(close) else "")
+def _unreliable(reliability: Reliability) -> Iterator[str]:
+    """Every fault of every method."""
+    comparison = reliability.comparison
+    for region, every in reliability.by_region.items():
+        found: dict[str, list[str]] = {}
+        for checks in every:
+            for fault, figure in _faults(checks, rows_text(comparison, region), place_text(comparison, region)):
+                found.setdefault(fault, []).append(f"{checks.result.name} ({figure})")
+        yield from (f"{fault} {listing(names, limit=MOST_COMPARED)}." for fault, names in found.items())
+    if old := [checks for checks in reliability.usual if np.isnan(checks.value("skill"))]:
+        lacking = "skill" if all(checks.coverage for checks in old) else "skill or coverage"
+        names = listing(checks.result.name for checks in old)
+        yield f"No {lacking} is given for {names}, since runs of an earlier version did not store what that needs."
+
+
+def _faults(checks: Checks, rows: str, place: str) -> Iterator[tuple[str, str]]:
+    """Each as the start of a sentence, and the figure to give beside the method's name."""
+    for fault, amount in (("low", "too few"), ("high", "too many")):
+        if failing := [coverage for coverage in checks.coverage.values() if coverage.fault == fault]:
+            widest = max(failing)
+            yield f"The {widest.percent}% intervals cover {amount} of {rows} for", percent(widest.share)
+    if worst := checks.failing_slice:
+        yield f"The 95% intervals fail on a slice of {rows} for", f"{percent(worst.share)} where {worst.rows}"
+    if checks.std_is_far:
+        ratio = times_text(checks.value("std_ratio"))
+        yield f"The predicted std is far above the error {place}, and so no error bar, for", f"{ratio} the error"
+    if checks.lacks_skill:
+        skill = number(checks.value("skill"), 2)
+        yield f"There is no detectable gain over ignoring the features {place} for", f"skill {skill}"
+
+
+def _ties(findings: Findings, comparison: Comparison) -> Iterator[str]:
+    if not comparison.tied:
+        return
+    start = f"{percent(comparison.tied_share)} of the training targets have one value"
+    start += ", and a spike on it lowers NLL without limit"
+    if comparison.lead.base == "crps":
+        yield f"{start}. So CRPS leads{' and selects' * (comparison.select == 'val_crps')}."
+    else:
+        yield f"{start}. CRPS should lead, but runs of an earlier version lack it for the shifted rows."
+    is_old = (comparison.runs["val_nll"].notna() & comparison.runs["val_crps"].isna()).any()
+    if is_old and not findings.select and _has_choices(comparison):
+        yield "Runs of an earlier version have no validation CRPS, so NLL made the choices. Try --select val_mae."
+
+
+def _has_choices(comparison: Comparison) -> bool:
+    return comparison.across is not None or any(len(result.grid) > 1 for result in comparison.results)
+
+
+def _unequal(comparison: Comparison) -> Iterator[str]:
+    lead, unit = comparison.lead, comparison.unit
+    if not comparison.standing(lead).is_even:
+        total = comparison.replicates_with(lead).sum()
+        counts = {result.name: np.count_nonzero(~np.isnan(result.scores[lead.name])) for result in comparison.results}
+        fewer = listing(f"{name} has {count}" for name, count in counts.items() if 0 < count < total)
+        yield (
+            f"Of {counted(total, unit)}, {fewer}. Scores over different {unit}s cannot be compared, so the order and "
+            f"the tests take each pair of methods on the {unit}s that both have."
+        )
 
 
 def _replication(comparison: Comparison, methods: int) -> Iterator[str]:
-    count, metric = len(comparison.replicates), comparison.main_metric
+    count, metric = len(comparison.replicates), comparison.lead
     if count == 1:
         yield "One seed on one split gives no interval and no test: any order may be luck."
     elif comparison.same_rows:
@@ -107,14 +171,12 @@ def _replication(comparison: Comparison, methods: int) -> Iterator[str]:
     if unvarying := [result.name for result in comparison.results if metric.name in result.unvarying]:
         untested = ", and no test between two of them" if len(unvarying) > 1 else ""
         yield f"Every seed gives the same score for {listing(unvarying, limit=6)}, so there is no interval{untested}."
-    data = comparison.data.settings
-    if comparison.unit == "split" and isinstance(data, RowSettings) and data.by and data.shift != "group":
+    if comparison.unit == "split" and comparison.same_shifted_rows:
         yield "Every split holds out the same shifted rows, so what is said of them may not hold for another shift."
-    pairs = methods * (methods - 1) // 2
-    needed = int(np.log2(max(pairs, 1) / LEVEL)) + 2  # where the rank test's smallest p passes Holm's threshold
+    needed = fewest_for_signs(methods)
     if methods > MOST_COMPARED:
         yield f"No tests are made among more than {MOST_COMPARED} rows: filter the runs to compare some of them."
-    elif metric.heavy_tailed and pairs and 1 < count < needed:
+    elif metric.heavy_tailed and methods > 1 and 1 < count < needed:
         yield f"No difference in {metric.title} can be detected with fewer than {needed} {comparison.unit}s."
 
 
@@ -164,12 +226,17 @@ def _selection(findings: Findings, comparison: Comparison) -> Iterator[str]:
             f"Without validation scores, every setting of {listing(listed)} is listed and none is chosen. "
             "Quoting only the best of them would be tuning on test data."
         )
+    data = comparison.data
+    like_the_shift = isinstance(data.settings, RowSettings) and holds_out_like_the_shift(data.settings, data.recipe)
+    if comparison.shifted and _has_choices(comparison) and not like_the_shift:
+        yield f"Validation rows are not shifted, so what they choose may not be best {place_text(comparison, 'ood')}."
     choices = findings.choices[findings.choices["dataset"] == comparison.dataset]
     edges: dict[str, list[str]] = {}
     for result in (result for result in comparison.results if len(result.grid) > 1):
         chosen = choices.loc[choices["method"] == result.method, "setting"]
         for edge, splits in _edges(result, chosen):
-            edges.setdefault(edge, []).append(result.method + (f" ({splits}/{len(chosen)} splits)" * (len(chosen) > 1)))
+            share = f" ({splits}/{len(chosen)} {comparison.chooses_by}s)" * (len(chosen) > 1)
+            edges.setdefault(edge, []).append(result.method + share)
     if edges:
         found = "; ".join(f"{edge} for {listing(methods)}" for edge, methods in edges.items())
         yield f"Choices sit at the edge of the range searched, so a wider one may do better: {found}."

@@ -45,6 +45,10 @@ def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else number(p, 3)
 
 
+def p_equals(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"
+
+
 def value_text(value: Any) -> str:
     """A hyperparameter's value, much as it is written in a sweep file."""
     if isinstance(value, list | tuple):
@@ -67,6 +71,10 @@ def listing(items: Iterable[str], conjunction: str = "and", limit: int = 12) -> 
     if len(names) > limit:
         names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
     return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def span(counts: set[int]) -> str:
+    return f"{min(counts):,}" + (f" to {max(counts):,}" if len(counts) > 1 else "")
 
 
 def counted(count: int, noun: str) -> str:
