@@ -47,13 +47,15 @@ def train_pack(
     skipped_paths: int = 0,
     should_stop: Callable[[], bool] = lambda: False,
     on_saved: Callable[[Sequence[str]], object] = lambda run_ids: None,
+    on_progress: Callable[[PackInputs, State], object] = lambda inputs, state: None,
     checkpoint_seconds: float = 60.0,
 ) -> bool:
     """Returns True once every run is in a shard, or False, after a checkpoint, if `should_stop` said so.
 
     `skipped_paths` passes over so many of the fastest paths, such as ones that ended an earlier process.
+    `on_progress` is called before the first step and every few steps, so it must return at once.
     """
-    job = _Job(folder, should_stop, on_saved, checkpoint_seconds)
+    job = _Job(folder, should_stop, on_saved, on_progress, checkpoint_seconds)
     begun = was_compiled(folder, device)
     by_path: dict[str, list[Run]] = {}
     for run in runs:  # a run that has begun keeps its arithmetic, even if the sweep has grown since
@@ -70,6 +72,7 @@ class _Job:
     folder: Folder
     should_stop: Callable[[], bool]
     on_saved: Callable[[Sequence[str]], object]
+    on_progress: Callable[[PackInputs, State], object]
     checkpoint_seconds: float
 
     def run(self, runs: Sequence[Run], options: Options) -> bool:
@@ -102,8 +105,10 @@ class _Job:
         inputs = PackInputs(self.folder, runs, options)
         state = starting_state(inputs)
         _resume(state, run_ids, read_checkpoints(self.folder, run_ids, options.device))
+        self.on_progress(inputs, state)
 
         def interrupted() -> bool:
+            self.on_progress(inputs, state)
             return self.should_stop() or time.monotonic() - began >= self.checkpoint_seconds
 
         def checkpoint(*unneeded: str) -> None:

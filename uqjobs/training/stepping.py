@@ -63,6 +63,7 @@ class Stepper:
         carried = [plan.arrange(aligned(home[padded])) for home in homes]
         scalars = plan.arrange(self._scalars(padded))
         program, done, paused, changed = None, 0, False, 0
+        taken, places = state.steps.view(-1).numpy(), networks.numpy()  # numpy's indexing is the quicker
         for per_step in Batches(inputs, self.timeline, self.phase, block).steps(steps):
             program = program or programs.step.program_for(*carried, scalars, *per_step)
             arguments = watch.copies([*carried, scalars, *per_step]) if watch else []
@@ -72,12 +73,13 @@ class Stepper:
             if watch:
                 watch.step(steps.start + done, arguments, carried)
                 done = len(steps) if watch.is_done(steps.start + done) else done
-            paused = (done % STEPS_BETWEEN_POLLS == 0 or done == len(steps)) and self.interrupted()
+            if done % STEPS_BETWEEN_POLLS == 0 or done == len(steps):
+                taken[places] = steps.start + done  # before each poll, which reads it for the progress bar
+                paused = self.interrupted()
             if paused or done == len(steps):
                 break
         for home, value in zip(homes[:changed], carried, strict=False):
             home[networks] = plan.restore(value)[: len(networks), : home.shape[1]]
-        state.steps.view(-1)[networks] += done
         # Before any pause, so that a checkpoint at this step has always collected.
         if done == len(steps) and steps.stop in self.timeline.collections:
             self._collect(networks, steps.stop, watch)
