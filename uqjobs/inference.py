@@ -11,6 +11,7 @@ import pandas as pd
 from uqjobs.analysis.selection import best_run
 from uqjobs.analysis.text.escaping import csv
 from uqjobs.data.encoding import encode
+from uqjobs.data.problem import Problem
 from uqjobs.data.settings import Reading
 from uqjobs.data.stored import load_columns, load_problem
 from uqjobs.data.tabular.new_rows import NewRows, read_new_rows
@@ -51,8 +52,7 @@ class Model:
         setting = next(setting for setting in read_manifest(folder).settings if setting.digest == row.setting)
         self._folder, self._run = folder, Run(row.run_id, setting, int(row.split), int(row.seed))
         self._problem = load_problem(folder.data, setting.data, self._run.split, self._run.seed)
-        # The module and the estimator predict (y - y_shift) / y_scale.
-        self.y_shift, self.y_scale = self._problem.y_shift, self._problem.y_scale
+        self.transform = self._problem.transform.name
 
     def __repr__(self) -> str:
         return f"{self.run.method} on {self.run.dataset}, split {self.run.split}, seed {self.run.seed}"
@@ -71,6 +71,34 @@ class Model:
         import torch
 
         return torch.from_numpy(encode(self._read(table, reading).features, self._problem.encoding))
+
+    def targets(self, outputs: Any) -> "Tensor":
+        """From values of the standardised target, which the module or the estimator predicts, to original units."""
+        import torch
+
+        from uqjobs.scoring.transformed import TensorTransform
+
+        problem, outputs = self._problem, torch.as_tensor(outputs).double()
+        low, high = outputs.new_tensor([problem.transform.low, problem.transform.high])
+        return TensorTransform(self.transform, low, high).inverse(problem.y_shift + problem.y_scale * outputs)
+
+    @property
+    def y_shift(self) -> float:
+        """The module and the estimator predict `(y - y_shift) / y_scale`."""
+        return self._linear_problem.y_shift
+
+    @property
+    def y_scale(self) -> float:
+        return self._linear_problem.y_scale
+
+    @property
+    def _linear_problem(self) -> Problem:
+        if self._problem.transform.is_curved:
+            raise AttributeError(
+                f"The model learnt the {self.transform} of the target, which no shift and scale undo. "
+                "Use `model.targets(outputs)`, or train with `transform: none`."
+            )
+        return self._problem
 
     @property
     def module(self) -> "nn.Module":

@@ -42,7 +42,7 @@ def test_a_mixture_agrees_with_scipy(components, student, separation):
         return laws.cdf(y - distance).mean(0) ** 2 + laws.sf(y + distance).mean(0) ** 2
 
     by_quadrature = student and components > 1
-    tolerance = {1: 1e-4, 10: 1e-2}[separation] if by_quadrature else 1e-6
+    tolerance = {1: 1e-5, 10: 1e-3}[separation] if by_quadrature else 1e-6
     np.testing.assert_allclose(ours.crps(target), integrate.quad_vec(squared_gap, 0, np.inf)[0], rtol=tolerance)
 
 
@@ -51,6 +51,17 @@ def test_crps_agrees_with_scoringrules():
     np.testing.assert_allclose(ours.crps(torch.tensor(y)), scoringrules.crps_mixnorm(y, laws.mean().T, laws.std().T))
     ours, laws, y = random_mixture(1, student=True)
     np.testing.assert_allclose(ours.crps(torch.tensor(y)), scoringrules.crps_t(y, *laws.args)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("separation", "tolerance"), [(0.3, 1e-6), (10, 2e-3), (100, 1e-2)])
+def test_the_crps_of_many_components_takes_linear_work(separation, tolerance, monkeypatch):
+    ours, laws, y = random_mixture(250, student=False, separation=separation, points=20)
+    monkeypatch.delattr(Mixture, "_half_mean_distance")  # which takes every pair
+    found, expected = ours.crps(torch.tensor(y)), scoringrules.crps_mixnorm(y, laws.mean().T, laws.std().T)
+    np.testing.assert_allclose(found, expected, rtol=tolerance)
+    assert found.mean().item() == pytest.approx(expected.mean(), rel=tolerance / 10)
+    alone = ours.at(torch.tensor([3])).crps(torch.tensor(y[3:4]))
+    assert alone.item() == pytest.approx(found[3].item(), rel=1e-12)
 
 
 def test_the_student_cdf_is_accurate_everywhere():

@@ -12,6 +12,7 @@ from uqjobs.data.layout import Layout, Span
 from uqjobs.data.problem import PlotPoints, Problem, Sizes
 from uqjobs.data.settings import CubicSettings
 from uqjobs.data.splits import split_drawn_rows
+from uqjobs.data.transforms import Transform
 
 _TRAIN_X_STREAM = 3
 
@@ -45,7 +46,7 @@ def cubic_problem(settings: CubicSettings, draw: Draw) -> Problem:
     rows = split_drawn_rows(settings)
     rows = rows._replace(ood=(x[rows.test] < draw.train_x.min()) | (x[rows.test] > draw.train_x.max()))
     inputs = [number_input("x", x[rows.train], settings.standardize, power) for power in settings.powers]
-    problem = encoded_problem([x] * len(inputs), inputs, "y", y, rows, settings.standardize)
+    problem = encoded_problem([x] * len(inputs), inputs, "y", y, rows, settings.standardize, Transform())
     return replace(problem, truth=truth[rows.test], noise_var=settings.noise_var if settings.known_noise else None)
 
 

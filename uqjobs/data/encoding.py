@@ -18,6 +18,7 @@ from uqjobs.data.dates import on_circle, shown, supported_cycles
 from uqjobs.data.layout import layout_of, width_of
 from uqjobs.data.problem import Parsed, Part, Problem
 from uqjobs.data.splits import Rows, Split
+from uqjobs.data.transforms import Transform
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,13 +173,19 @@ def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np
 
 
 def encoded_problem(
-    columns: Sequence[NDArray], inputs: list[Input], target: str, y: NDArray[np.float64], rows: Split, standardize: bool
+    columns: Sequence[NDArray],
+    inputs: list[Input],
+    target: str,
+    y: NDArray[np.float64],
+    rows: Split,
+    standardize: bool,
+    transform: Transform,
 ) -> Problem:
     x = to_inputs(columns, inputs)
     train, validation, calibration, test = (Part(x[part], y[part], part) for part in rows[:4])
-    y_shift, y_scale = shift_and_scale(train.y, standardize)
+    y_shift, y_scale = shift_and_scale(transform.forward(train.y), standardize)
     encoding = {"target": target, "inputs": inputs}
-    return Problem(train, validation, calibration, test, y_shift, y_scale, encoding, rows.ood)
+    return Problem(train, validation, calibration, test, y_shift, y_scale, encoding, rows.ood, transform=transform)
 
 
 def encode(frame: "pd.DataFrame", encoding: dict[str, Any]) -> NDArray[np.float32]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from uqjobs.data.layout import Layout, Span, layout_of
 from uqjobs.data.settings import Chosen
+from uqjobs.data.transforms import Transform
 from uqjobs.digests import digest_of
 from uqjobs.settings import Settings
 
@@ -109,6 +110,10 @@ class DataRef:
     filled: dict[str, int] = field(default_factory=dict, hash=False)  # the features that have gaps, and how many
     cycles: dict[str, list[str]] = field(default_factory=dict, hash=False)  # of each date feature, in any split
     layouts: tuple[Layout, ...] = field(default=(), hash=False)  # one for each split, unless the folder is too old
+    transforms: tuple[Transform, ...] = ()  # of the target, one for each split; none if the setting is `none`
+
+    def transform(self, split: int) -> Transform:
+        return self.transforms[split] if self.transforms else Transform()
 
     def layout(self, split: int) -> Layout:
         """Only networks that treat all inputs alike were trained before layouts were stored."""
@@ -134,7 +139,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Problem:
-    """One split. The network learns `(y - y_shift) / y_scale`. Parts that are not used have no rows."""
+    """One split. A model learns `standardised(y)`. Parts that are not used have no rows."""
 
     train: Part
     validation: Part
@@ -146,6 +151,19 @@ class Problem:
     ood: NDArray[np.bool_] | None = None  # which test rows are shifted, where the split has such a region
     truth: NDArray[np.float64] | None = None  # noise-free test targets; where given, RMSE and MAE are against them
     noise_var: float | None = None  # in original units, where the model is told it
+    transform: Transform = field(default_factory=Transform)
+
+    def standardised(self, y: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (self.transform.forward(y) - self.y_shift) / self.y_scale
+
+    def units_at(self, y: NDArray[np.float64]) -> NDArray[np.float64]:
+        """How long one unit of the standardised target is in original units, at these targets."""
+        return self.y_scale * self.transform.slope(self.transform.forward(y))
+
+    @property
+    def typical_unit(self) -> float:
+        """The same, at the mean of the transformed training targets."""
+        return float(self.y_scale * self.transform.slope(np.float64(self.y_shift)))
 
     @property
     def layout(self) -> Layout:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+from uqjobs.digests import AddedLater
 from uqjobs.errors import InputError, suggest
 from uqjobs.settings import Settings
 
@@ -42,6 +43,7 @@ Oddity = Literal["two_valued_target", "far_targets", "summary_rows"]
 Range = Annotated[tuple[float, float], AfterValidator(_increasing)]
 Rows = Annotated[int, Field(ge=2, le=MAX_ROWS)]
 Power = Annotated[int, Field(ge=1, le=10)]
+TransformName = Annotated[Literal["auto", "none", "nonnegative", "sqrt", "log"], AddedLater("none")]
 UciName = Literal["boston", "concrete", "energy", "kin8nm", "naval", "power", "protein", "wine", "yacht"]
 
 
@@ -97,6 +99,7 @@ class RowSettings(DataSettings):
     shifted: PositiveShare | None = None  # the share of rows, or of groups, that the shift holds out
     groups: str | None = None  # the column whose equal values stay on one side of every split
     indices: IndexFiles | None = None
+    transform: TransformName = "none"  # of the target
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -119,6 +122,7 @@ class UciSettings(RowSettings):
 class FrameSettings(RowSettings):
     """Rows that come from the user, and so may be untidy."""
 
+    transform: TransformName = "auto"
     missing: Literal["fill", "error", "drop"] = "fill"
     missing_values: MissingValues = ()  # codes such as -999
     allow: Annotated[tuple[Oddity, ...], BeforeValidator(_listed)] = ()  # what would be refused, but is meant

@@ -35,6 +35,7 @@ from uqjobs.data.splits import (
     shifted_share,
     split_rows,
 )
+from uqjobs.data.transforms import TRANSFORM_REVISION, fit_transform
 from uqjobs.data.uci import BENCHMARKS, read_uci
 from uqjobs.digests import digest_of, identifying
 from uqjobs.errors import InputError
@@ -48,7 +49,7 @@ MAX_INPUT_CELLS = 500_000_000
 MAX_INDEX_BYTES = 256 * 2**20
 
 # Every other setting of a table acts through the parsed values, or not on the numbers at all.
-_SPLITTING = {"standardize", "validation", "calibration", "test"}
+_SPLITTING = {"standardize", "validation", "calibration", "test", "transform"}
 
 
 class Sources:
@@ -78,13 +79,15 @@ class Sources:
         settings = _with_enough_validation_groups(parsed, settings)
         splits = _split_count(parsed, settings)
         recipe = 1 if is_published(settings) else RECIPE
-        sizes, layouts, overlap = [], [], []
+        sizes, layouts, transforms, overlap = [], [], [], []
         cycles: dict[str, set[str]] = {}
         for split in range(splits):
             rows = split_rows(parsed, settings, split, recipe)
             inputs = feature_inputs(parsed, chosen.features, rows.train, None).values()
             layouts.append(layout_of(inputs))
             sizes.append(_checked_sizes(parsed, rows, width_of(layouts[-1]), split))
+            if settings.transform != "none":
+                transforms.append(fit_transform(settings.transform, parsed.y[rows.train], settings.standardize))
             for spec in inputs:
                 if "cycles" in spec:
                     cycles.setdefault(spec["column"], set()).update(spec["cycles"])
@@ -93,6 +96,8 @@ class Sources:
         read = chosen._asdict() | {"categorical": categorical, "splits": splits, "date_format": table.date_format}
         resolved = settings.model_copy(update={key: value for key, value in read.items() if value})
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
+        if transforms:
+            splitting["transform revision"] = TRANSFORM_REVISION
         shuffle = "standard" if settings.kind == "uci" else "own"
         later = [recipe] if recipe > 1 else []
         digest = digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings), *later])
@@ -109,6 +114,7 @@ class Sources:
             filled={name: count for name, count in zip(chosen.features, parsed.gaps, strict=True) if count},
             cycles={name: [cycle for cycle in PERIODS if cycle in found] for name, found in cycles.items()},
             layouts=tuple(layouts),
+            transforms=tuple(transforms),
         )
 
 

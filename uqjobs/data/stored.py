@@ -45,7 +45,8 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
             # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
             values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), rows.train, spec)
         columns.append(values)
-    return encoded_problem(columns, list(inputs.values()), settings.target, parsed.y, rows, settings.standardize)
+    specs, transform = list(inputs.values()), data.transform(split)
+    return encoded_problem(columns, specs, settings.target, parsed.y, rows, settings.standardize, transform)
 
 
 def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]:

@@ -1,4 +1,7 @@
-"""What is fitted after training, on held-out rows. Points have the shape `(runs, rows)`; each run gets its own fit."""
+"""What is fitted after training, on held-out rows. Points have the shape `(runs, rows)`; each run gets its own fit.
+
+Everything is fitted to what the model predicts: the target after its transform, standardised.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,6 +14,7 @@ from uqjobs.data.problem import FEW_ROWS
 from uqjobs.errors import InputError
 from uqjobs.scoring.predictive import Mixture, Predictive
 from uqjobs.scoring.quantiles import TIE_SLOPE, Quantiles, interpolate, tensor_like
+from uqjobs.scoring.transformed import Transformed
 
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
 MAX_STRETCH = 1e3
@@ -146,6 +150,8 @@ def fit_conformal(predictive: Predictive, y: Tensor) -> Tensor:
 
 def conformal_quantiles(predictive: Predictive, scores: Tensor, levels: list[float]) -> Tensor:
     """The ends of split conformal intervals, `(levels, runs, rows)`. `scores` is what `fit_conformal` gave."""
+    if isinstance(predictive, Transformed):
+        return predictive.transform.inverse(conformal_quantiles(predictive.base, scores, levels))
     count = scores.shape[-1]
     widest = CQR_COVERAGES[count - 1] if isinstance(predictive, Quantiles) else count / (count + 1)
     if beyond := [level for level in levels if abs(2 * level - 1) > widest + 1e-9]:
@@ -162,6 +168,8 @@ def conformal_quantiles(predictive: Predictive, scores: Tensor, levels: list[flo
 
 def conformal_pit(predictive: Predictive, scores: Tensor, y: Tensor) -> Tensor:
     """Places `y` on the edge of the narrowest conformal interval that holds it."""
+    if isinstance(predictive, Transformed):
+        return conformal_pit(predictive.base, scores, predictive.transform.forward(y)) * (y >= 0)
     if isinstance(predictive, Quantiles):
         levels, ends = _cqr_ends(predictive, scores)
         pit, tail = interpolate(y[..., None], ends, levels)[..., 0], levels[0] / 2

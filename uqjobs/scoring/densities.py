@@ -23,9 +23,12 @@ def log_peak(df: Tensor) -> Tensor:
     return torch.lgamma((df + 1) / 2) - torch.lgamma(df / 2) - 0.5 * (math.pi * df).log()
 
 
+def normal_cdf(z: Tensor) -> Tensor:
+    return (z * math.sqrt(0.5)).erf_().add_(1).mul_(0.5)
+
+
 def normal_cdf_and_pdf(z: Tensor) -> tuple[Tensor, Tensor]:
-    scaled = z * math.sqrt(0.5)
-    return scaled.erf().add_(1).mul_(0.5), scaled.square_().neg_().exp_().div_(math.sqrt(2 * math.pi))
+    return normal_cdf(z), z.square().mul_(-0.5).exp_().div_(math.sqrt(2 * math.pi))
 
 
 def student_cdf_and_pdf(z: Tensor, df: Tensor, peak: Tensor) -> tuple[Tensor, Tensor]:

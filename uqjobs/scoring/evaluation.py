@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqjobs.data.problem import FEW_ROWS
+from uqjobs.data.problem import FEW_ROWS, Problem
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import (
     Calibration,
@@ -22,6 +23,7 @@ from uqjobs.scoring.fitted import Fitted
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.scoring.rows import Rows
 from uqjobs.scoring.run_scores import run_metrics, validation_metrics
+from uqjobs.scoring.transformed import in_original_units
 
 HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
 # Values to score at once: what the cache holds, or enough to keep a GPU busy.
@@ -58,7 +60,10 @@ class Evaluation:
         held_out = min(max(sizes.validation, sizes.calibration, 1), HELD_OUT_ROWS)
         count = block * max(1, self._at_once // (block * fitted.components * max(held_out, sizes.test)))
         count = max(1, min(count, HELD_OUT_COMPONENTS // (fitted.components * held_out * self.narrowing)))
-        for some in torch.arange(len(self.runs)).split(count) if len(self.runs) else ():
+        by_transform: dict[str, list[int]] = {}
+        for at, problem in enumerate(self._problems):
+            by_transform.setdefault(problem.transform.name, []).append(at)
+        for some in (some for alike in by_transform.values() for some in torch.tensor(alike).split(count)):
             part = replace(self, runs=self.runs[some])
             yield part._score_together(fitted.select(some), refitted and refitted.select(some))
 
@@ -66,18 +71,25 @@ class Evaluation:
     def _at_once(self) -> int:
         return SCORED[self.rows.device] // self.narrowing
 
+    @cached_property
+    def _problems(self) -> list[Problem]:
+        return [self.rows.problems[run] for run in self.runs.tolist()]
+
     def _score_together(self, fitted: Fitted, refitted: Fitted | None) -> Scored:
         rows, found = self.rows, {}
         noise_var = None if fitted.has_noise or rows.noise_var is None else rows.noise_var[self.runs]
         validated = Calibration(self.as_gaussian, noise_var)
         if rows.sizes.validation:
-            raw, y = self._predict(fitted, rows.positions("validation", HELD_OUT_ROWS))
+            raw, y = self._predict(fitted, positions := rows.positions("validation", HELD_OUT_ROWS))
             validated = self._validated(fitted, validated, raw, y)
         final, calibration = fitted, self._calibrated(fitted, validated)
         if rows.sizes.validation:
-            predictive = calibration.apply(raw)
+            predictive, y = (
+                in_original_units(calibration.apply(raw), self._problems),
+                rows.targets(self.runs, positions),
+            )
             scores = {"mean": predictive.mean, "nll": -predictive.log_prob(y), "crps": predictive.crps(y)}
-            found = validation_metrics(self._original({"y": y, **scores}))
+            found = validation_metrics(as_columns({"y": y, **scores}))
         if refitted:
             final, calibration = refitted, self._calibrated(refitted, validated)
         decisive = [value for name, value in found.items() if name != "val_crps"]
@@ -86,10 +98,10 @@ class Evaluation:
         healthy = np.logical_and.reduce([healthy, *map(np.isfinite, decisive)])
 
         points = self._test_points(final, calibration)
-        found |= run_metrics(points, [rows.problems[run] for run in self.runs.tolist()])
+        found |= run_metrics(points, self._problems)
         if (noise_var := calibration.noise_var) is not None:
             noise_var = noise_var if calibration.stretch is None else noise_var * calibration.stretch**2
-            found["noise_std"] = np.sqrt(self._original({"noise_var": noise_var})["noise_var"][:, 0])
+            found["noise_std"] = noise_var[:, 0].sqrt().cpu().numpy() * [each.typical_unit for each in self._problems]
         return Scored(self.runs, healthy, fitted, final, calibration, points, found)
 
     def _validated(self, fitted: Fitted, calibration: Calibration, raw: Predictive, y: Tensor) -> Calibration:
@@ -115,23 +127,24 @@ class Evaluation:
 
     def _few(self, part: str) -> Tensor | None:
         """Each run's distinct rows in a part, `(runs, 1)`, unless all have enough."""
-        counts = torch.tensor([[getattr(self.rows.problems[run], part).distinct] for run in self.runs.tolist()])
+        counts = torch.tensor([[getattr(problem, part).distinct] for problem in self._problems])
         return counts if counts.min() < FEW_ROWS else None
 
     def _test_points(self, fitted: Fitted, calibration: Calibration) -> metrics.Columns:
         pieces, scores = [], calibration.conformal_scores
         for positions in self.rows.positions("test").split(rows_to_score(fitted, len(self.runs), self._at_once)):
-            raw, y = self._predict(fitted, positions)
-            predictive = calibration.apply(raw)
-            pieces.append(self._original(metrics.describe(predictive, scores) | metrics.score(predictive, scores, y)))
+            predictive = in_original_units(calibration.apply(self._predict(fitted, positions)[0]), self._problems)
+            y = self.rows.targets(self.runs, positions)
+            pieces.append(as_columns(metrics.describe(predictive, scores) | metrics.score(predictive, scores, y)))
         return metrics.with_failures_infinite(metrics.joined(pieces))
 
     def _predict(self, fitted: Fitted, positions: Tensor) -> tuple[Predictive, Tensor]:
         x, y = self.rows.take(self.runs, positions)
         return fitted.predict(x), y.double()
 
-    def _original(self, points: dict[str, Tensor]) -> metrics.Columns:
-        return metrics.in_original_units(points, self.rows.y_shift[self.runs], self.rows.y_scale[self.runs])
+
+def as_columns(points: dict[str, Tensor]) -> metrics.Columns:
+    return {name: value.to("cpu", torch.float64).numpy() for name, value in points.items()}
 
 
 def rows_to_score(fitted: Fitted, runs: int = 1, values: int = SCORED["cpu"]) -> int:

@@ -10,12 +10,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from uqjobs.scoring.densities import log_density, log_peak, normal_cdf_and_pdf, student_cdf_and_pdf
+from uqjobs.scoring.densities import log_density, log_peak, normal_cdf, normal_cdf_and_pdf, student_cdf_and_pdf
+from uqjobs.scoring.quadrature import integrate
 
 MIN_EXCESS_DF = 1e-6  # evidential α reaches exactly 1 in float32, where the variance would be infinite
 QUANTILE_TOLERANCE = 1e-4  # in probability, before one last Newton step squares it
-CRPS_NODES = 81
-CRPS_REACH = 7.0  # the outermost node lies sinh(7), some 550, spreads from the mean
+MOST_PAIRED = 100  # Gaussians whose CRPS is quicker in closed form, which takes every pair, than by quadrature
+# Quadrature starts with these panels. An edge lies sinh(edge) spreads from the mean, so the last lies 200 away.
+CRPS_EDGES = (-6.0, -2.2, -0.8, 0.8, 2.2, 6.0)
+CRPS_VALUES = {"cpu": 2**17, "cuda": 2**24}  # at once: what the cache holds, or enough to keep a GPU busy
 
 
 class Predictive(ABC):
@@ -95,6 +98,10 @@ class Mixture(Predictive):
     def of_run(self, run: int) -> Self:
         return self.map(lambda field: field[:, run])
 
+    def at(self, points: Tensor) -> Self:
+        """At these positions among the flattened points."""
+        return self.map(lambda field: field.flatten(1).index_select(1, points))
+
     def stretched(self, factor: Tensor) -> Self:
         return self._scaled(self.mean + factor * (self.loc - self.mean), factor)
 
@@ -127,17 +134,44 @@ class Mixture(Predictive):
         return components[0] if len(components) == 1 else components.logsumexp(0) - math.log(len(components))
 
     def cdf(self, y: Tensor) -> Tensor:
-        return self._average(self._standard((y - self.loc) / self._scale)[0]).clamp(0, 1)
+        z = (y - self.loc).div_(self._scale)
+        return self._average(normal_cdf(z) if self.df is None else self._standard(z)[0]).clamp(0, 1)
 
     def quantiles(self, levels: Sequence[float]) -> Tensor:
         return torch.stack([self._quantile(level) for level in levels])
 
     def crps(self, y: Tensor) -> Tensor:
         """E|X - y| - E|X - X'| / 2, for independent draws X and X'."""
+        if len(self.loc) > (MOST_PAIRED if self.df is None else 1):  # pairs of Student-ts have no closed form
+            return self.integrated_crps(y)
         z = (y - self.loc) / self._scale
         cdf, pdf = self._standard(z)
         tails = 1 if self.df is None else (self.df + z.square()) / (self.df - 1)
         return self._average(self._scale * (z * (2 * cdf - 1) + 2 * pdf * tails)) - self._half_mean_distance()
+
+    def integrated_crps(
+        self, y: Tensor, lowest: float = -math.inf, slope: Callable[[Tensor, Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """The integral of F² from `lowest` to `y` and of (1 - F)² above, in time linear in the components.
+
+        `slope(points, x)` weighs it, for positions among the flattened points. That gives the CRPS of a rising
+        function of the target with this slope.
+        """
+        centre, spread = self.mean.flatten(), self.spread.flatten()
+        flat = self.map(lambda field: field.flatten(1).contiguous())
+        target = ((y.expand_as(self.mean).flatten() - centre) / spread).asinh()
+        edges = torch.cat([target[None], centre.new_tensor(CRPS_EDGES)[:, None].expand(-1, len(centre))])
+
+        def squared_gap(points: Tensor, t: Tensor) -> Tensor:
+            x = torch.addcmul(centre[points], spread[points], t.sinh())
+            panels = max(1, CRPS_VALUES[t.device.type] // (len(self.loc) * len(t)))
+            pieces = zip(points.split(panels), x.split(panels, 1), strict=True)
+            cdf = torch.cat([flat.at(some).map(lambda field: field[:, None]).cdf(at) for some, at in pieces], 1)
+            gap = torch.where(t.mean(0) > target[points], 1 - cdf, cdf).square_().mul_(t.cosh())
+            return gap.mul_(slope(points, x)) if slope else gap
+
+        edges = edges.maximum(((lowest - centre) / spread).asinh()).sort(0).values
+        return (integrate(squared_gap, edges) * spread).view_as(self.mean)
 
     @cached_property
     def _squared_scale(self) -> Tensor:
@@ -203,8 +237,7 @@ class Mixture(Predictive):
             if not unsettled.all():
                 (rest,) = unsettled.nonzero(as_tuple=True)
                 if len(rest):
-                    fewer = self.map(lambda field: field.index_select(1, rest))  # noqa: B023
-                    x[rest] = fewer._solve(level, x[rest], low[rest], high[rest], remaining)
+                    x[rest] = self.at(rest)._solve(level, x[rest], low[rest], high[rest], remaining)
                 break
         return x
 
@@ -219,17 +252,6 @@ class Mixture(Predictive):
                 distances = bump.addcmul_(z, z.erf()).mul_(scale)
                 total += (distances if weights is None else distances * weights[offset:] * weights[:-offset]).sum(0)
             return total / components**2 if weights is None else total
-        if components == 1:
-            df = self.df[0]
-            wider = log_peak(2 * df - 1).exp() * (df * (2 * df - 1)).sqrt()
-            return 2 * self._scale[0] * (self._peak[0] * df).square() / ((df - 1) * wider)
-        # Pairs of Student-ts have no closed form. The sought value is the integral of F(1 - F), so integrate how that
-        # differs from Gaussians of the same scales: unlike F, the difference has no steps between distant components.
-        gaussians = replace(self, df=None)
-        total, step = torch.zeros_like(self.mean), 2 * CRPS_REACH / (CRPS_NODES - 1)
-        for node in range(CRPS_NODES):
-            position = node * step - CRPS_REACH
-            x = self.mean + self.spread * math.sinh(position)  # nodes thin out into the tails
-            heavy, light = self.cdf(x), gaussians.cdf(x)
-            total += (heavy - light) * (1 - heavy - light) * math.cosh(position)
-        return gaussians._half_mean_distance() + total * self.spread * step
+        df = self.df[0]
+        wider = log_peak(2 * df - 1).exp() * (df * (2 * df - 1)).sqrt()
+        return 2 * self._scale[0] * (self._peak[0] * df).square() / ((df - 1) * wider)

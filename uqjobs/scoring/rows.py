@@ -18,14 +18,15 @@ class Rows:
         self.problems, self.sizes, self.device = problems, sizes, device
         distinct = {id(problem): problem for problem in problems}
         table = torch.empty(len(distinct), sum(sizes[1:]), sizes.features + 1)
-        for rows, problem in zip(table.numpy(), distinct.values(), strict=True):
-            self._fill(rows, problem)
+        self._targets = torch.empty(table.shape[:2], dtype=torch.float64)
+        self._distinct = list(distinct.values())
+        for rows, targets, problem in zip(table.numpy(), self._targets.numpy(), self._distinct, strict=True):
+            self._fill(rows, targets, problem)
         self.table = table.to(device)  # (tables, rows, features + 1), with the standardised target last
         position = {key: index for index, key in enumerate(distinct)}
-        self.table_of_run = torch.tensor([position[id(problem)] for problem in problems], device=device)
-        # These three are (runs, 1). The last is standardised, and None unless the data tells it.
-        self.y_shift = torch.tensor([[problem.y_shift] for problem in problems], dtype=torch.float64)
-        self.y_scale = torch.tensor([[problem.y_scale] for problem in problems], dtype=torch.float64)
+        self._table_of_run = torch.tensor([position[id(problem)] for problem in problems])
+        self.table_of_run = self._table_of_run.to(device)
+        # (runs, 1) and standardised, or None unless the data tells it.
         known = [[problem.standard_noise_var] for problem in problems]
         self.noise_var = torch.tensor(known, dtype=torch.float64, device=device) if problems[0].noise_var else None
 
@@ -40,10 +41,18 @@ class Rows:
         rows = self.table[self.table_of_run[runs, None], positions]
         return rows[..., :-1], rows[..., -1]
 
-    @staticmethod
-    def _fill(table: np.ndarray, problem: Problem) -> None:
+    def targets(self, runs: Tensor, positions: Tensor) -> Tensor:
+        """In original units, `(runs, positions)`."""
+        return self._targets[self._table_of_run[runs, None], positions].to(self.device)
+
+    def nll_offsets(self, positions: Tensor) -> Tensor:
+        """What takes the mean NLL of these rows from standardised to original units, `(runs,)` on the CPU."""
+        targets = self._targets[:, positions].numpy() if len(positions) else np.ones((len(self._distinct), 1))
+        offsets = [np.log(problem.units_at(y)).mean() for problem, y in zip(self._distinct, targets, strict=True)]
+        return torch.tensor(offsets, dtype=torch.float64)[self._table_of_run]
+
+    def _fill(self, table: np.ndarray, targets: np.ndarray, problem: Problem) -> None:
         start = 0
-        for name in PARTS:
-            part = getattr(problem, name)
-            rows = table[start : (start := start + len(part.y))]
-            rows[:, :-1], rows[:, -1] = part.x, (part.y - problem.y_shift) / problem.y_scale
+        for part in (getattr(problem, name) for name in PARTS if getattr(self.sizes, name)):
+            rows = slice(start, start := start + len(part.y))
+            table[rows, :-1], table[rows, -1], targets[rows] = part.x, problem.standardised(part.y), part.y

@@ -7,6 +7,7 @@ from typing import Any
 from uqjobs.data.layout import Span
 from uqjobs.data.problem import RECIPE, DataRef, Sizes
 from uqjobs.data.settings import DATA_KINDS
+from uqjobs.data.transforms import Transform
 from uqjobs.digests import as_stored
 from uqjobs.errors import InputError
 from uqjobs.files import if_present, write_atomically
@@ -18,7 +19,8 @@ from uqjobs.sweep.training import TrainSettings
 
 MANIFEST_VERSION = 3
 _SECTIONS = ("data", "model", "train", "method")
-_ONCE_LOADER_ARGUMENTS = ("groups", "dates", "missing_values", "allow")  # in format 1 they were not data settings
+# Data settings, by the format that brought them. Before it, such a key was an argument of the user's loader.
+_NEW_DATA_SETTINGS = {2: ("groups", "dates", "missing_values", "allow"), 3: ("transform", "train_size", "tests")}
 
 
 def write_manifest(folder: Folder, sweep: Sweep) -> None:
@@ -82,7 +84,7 @@ def sweep_from_json(text: str | bytes) -> Sweep:
 
 def _sweep(stored: dict[str, Any]) -> Sweep:
     sections: dict[str, list[Any]] = {
-        "data": [_data_from_json(data) for data in stored["data"]],
+        "data": [_data_from_json(data, stored["format_version"]) for data in stored["data"]],
         "model": [model_settings(model)(**model) for model in stored["model"]],
         "train": [as_stored(TrainSettings, train) for train in stored["train"]],
         "method": [method_settings(method["method"])(**method) for method in stored["method"]],
@@ -96,19 +98,21 @@ def _sweep(stored: dict[str, Any]) -> Sweep:
 
 
 def _data_to_json(data: DataRef) -> dict[str, Any]:
-    return vars(data) | {"settings": data.settings.model_dump(mode="json")}
+    transforms = [vars(transform) for transform in data.transforms]
+    return vars(data) | {"settings": data.settings.model_dump(mode="json"), "transforms": transforms}
 
 
-def _data_from_json(data: dict[str, Any]) -> DataRef:
+def _data_from_json(data: dict[str, Any], version: int) -> DataRef:
     """What an earlier format lacks is described by its default."""
-    arguments = () if "recipe" in data else _ONCE_LOADER_ARGUMENTS
+    arguments = [key for since, keys in _NEW_DATA_SETTINGS.items() if version < since for key in keys]
     written = {key: value for key, value in data["settings"].items() if key not in arguments}
     rebuilt: dict[str, Any] = {
-        "settings": DATA_KINDS[written["kind"]](**written),
+        "settings": as_stored(DATA_KINDS[written["kind"]], written),
         "sizes": tuple(Sizes(*each) for each in data["sizes"]),
         "overlap": tuple(data.get("overlap", ())),
         "left_out": tuple(map(tuple, data.get("left_out", ()))),
         "layouts": tuple(tuple(Span(*span) for span in layout) for layout in data.get("layouts", ())),
+        "transforms": tuple(Transform(**transform) for transform in data.get("transforms", ())),
     }
     reference = DataRef(**data | rebuilt)
     if reference.recipe > RECIPE:

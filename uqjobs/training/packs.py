@@ -21,7 +21,7 @@ from uqjobs.store.checkpoints import Arrays, delete_finished, read_checkpoints, 
 from uqjobs.sweep.runs import Run
 from uqjobs.training import divergence
 from uqjobs.training.inputs import PackInputs
-from uqjobs.training.loop import train
+from uqjobs.training.loop import evaluated_rows, train
 from uqjobs.training.programs import Options, forget_programs
 from uqjobs.training.saving import Trained, run_id_column, score_and_save
 from uqjobs.training.state import Stage, State
@@ -151,7 +151,9 @@ def _trained(inputs: PackInputs, state: State) -> Trained:
 
 
 def _curves(inputs: PackInputs, state: State) -> pa.Table:
-    curves = (state.curves[..., :2] + inputs.rows.y_scale.log()[..., None]).numpy()
+    positions, held_out = evaluated_rows(inputs)
+    offsets = [inputs.rows.nll_offsets(part) for part in (positions[held_out:], positions[:held_out])]
+    curves = (state.curves[..., :2] + torch.stack(offsets, 1)[:, None]).numpy()
     runs, stops = np.isfinite(curves[..., 0]).nonzero()
     return pa.table(
         {

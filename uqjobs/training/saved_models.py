@@ -13,8 +13,9 @@ from uqjobs.errors import InputError
 from uqjobs.folder import Folder
 from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import Calibration
-from uqjobs.scoring.evaluation import rows_to_score
+from uqjobs.scoring.evaluation import as_columns, rows_to_score
 from uqjobs.scoring.predictive import Predictive
+from uqjobs.scoring.transformed import in_original_units
 from uqjobs.store.models import read_models
 from uqjobs.sweep.runs import Run
 from uqjobs.training.fitted_networks import FittedNetworks
@@ -35,19 +36,17 @@ class SavedModel:
         self.fitted = restore_fitted(folder, run, problem, saved["weights"])
         tensors = {name: value[None] for name, value in saved["calibration"].items()}
         self.calibration = Calibration(method_as_scored(folder, run.setting).as_gaussian, **tensors)
-        self.shift, self.scale = torch.tensor([[[problem.y_shift]], [[problem.y_scale]]], dtype=torch.float64)
 
     def describe(self, x: NDArray[np.float32]) -> metrics.Columns:
         """The columns of `metrics.describe`, with a value for each row."""
         pieces = []
         for rows in torch.from_numpy(x).split(rows_to_score(self.fitted)):
-            described = metrics.describe(self._calibrated(rows), self.calibration.conformal_scores)
-            pieces.append(metrics.in_original_units(described, self.shift, self.scale))
+            pieces.append(as_columns(metrics.describe(self._calibrated(rows), self.calibration.conformal_scores)))
         return {name: values[0] for name, values in metrics.joined(pieces).items()}
 
     def distribution(self, x: NDArray[np.float32]) -> Predictive:
         """At the points `(rows,)`."""
-        return self._calibrated(torch.from_numpy(x)).affine(self.shift, self.scale).of_run(0)
+        return self._calibrated(torch.from_numpy(x)).of_run(0)
 
     @cached_property
     def module(self) -> nn.Module:
@@ -67,4 +66,4 @@ class SavedModel:
         return cast(Any, self.fitted).estimators[0]
 
     def _calibrated(self, x: torch.Tensor) -> Predictive:
-        return self.calibration.apply(self.fitted.predict(x[None]))
+        return in_original_units(self.calibration.apply(self.fitted.predict(x[None])), [self.problem])

@@ -199,7 +199,7 @@ def _run_loader(settings: LoaderSettings, base: Path) -> Sheet:
     arguments = settings.model_extra or {}
     with chdir(base):
         loader = own_code.load(own_code.snapshot(settings.loader, base), settings.loader)
-        _check_arguments(loader, arguments)
+        _check_arguments(loader, settings)
         try:
             loaded = loader(**arguments)
         except Exception as error:
@@ -207,10 +207,12 @@ def _run_loader(settings: LoaderSettings, base: Path) -> Sheet:
     return sheet_of(_as_frame(loaded, settings.target or "y"))
 
 
-def _check_arguments(loader: Any, arguments: dict[str, Any]) -> None:
+def _check_arguments(loader: Any, settings: LoaderSettings) -> None:
     if not callable(loader):
         raise InputError("The loader is not a function.")
-    parameters = inspect.signature(loader).parameters
+    parameters, arguments = inspect.signature(loader).parameters, settings.model_extra or {}
+    for key in sorted(parameters.keys() & settings.model_fields_set & {"transform", "train_size", "tests"}):
+        raise InputError(f"`{key}` is a data setting, so it is not passed to the loader. Rename the loader's argument.")
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in arguments.keys() - parameters.keys():
             choices = [*parameters, *LoaderSettings.model_fields]
