@@ -101,7 +101,7 @@ def _faults(reliability: Reliability, best: MethodResult) -> Iterator[str]:
         yield f"{its} {clause}"
         its = "its"
     if best.chosen_diverged:
-        yield f"{best.chosen_diverged:,} of {its} {len(best.chosen):,} runs diverged and are left out"
+        yield f"{best.chosen_diverged:,} of {its} {len(best.chosen):,} runs diverged, which its score does not show"
     if comparison.lead.base == "nll" and comparison.tied:
         yield "the target has many ties, which NLL rewards a method for betting on"
 
@@ -190,7 +190,7 @@ def overall_opening(findings: Findings) -> list[str]:
         sentences.append(f"{'Also,' if failures else 'But'} {names[0]} {'; it '.join(faults)}.")
     elif shares := [each.coverage[95].share for _, each in _checks_of(every, names[0]) if 95 in each.coverage]:
         sentences.append(f"{names[0]}'s 95% intervals cover {percent_range(shares)}, depending on the rows tested.")
-    return [*sentences, "Each data set has a verdict of its own."][:MOST_SENTENCES]
+    return sentences if len(sentences) > 1 else [*sentences, "Each data set has a verdict of its own."]
 
 
 def _overall_winner(findings: Findings, is_sound: bool) -> str:
