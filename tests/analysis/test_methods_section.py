@@ -101,7 +101,13 @@ def test_a_gap_is_not_called_random_and_its_real_share_is_given(results, tmp_pat
     rows = "\n".join(f"{row % 4},{row % 3},{row / 7}" for row in range(120))
     (tmp_path / "levels.csv").write_text(f"a,b,y\n{rows}")
     data = {"kind": "table", "path": str(tmp_path / "levels.csv"), "target": "y", "shift": "gap", "splits": 2}
-    folder = results(lambda run, _: {"nll": 3, "tied_share": None, "shifted_rows": None}, points=True, seeds=1, data=data, methods=["dropout"])
+    folder = results(
+        lambda run, _: {"nll": 3, "tied_share": None, "shifted_rows": None},
+        points=True,
+        seeds=1,
+        data=data,
+        methods=["dropout"],
+    )
     text = methods_paragraphs(analyse(folder))[0]
     assert "2 gap splits" in text and "random split" not in text
     assert "40 to 60 rows (33% to 50% of the table) held out as shifted" in text

@@ -147,7 +147,11 @@ def generated(planned, rng, lost, unequal, spread, tied):
     runs, names = planned.runs, planned.methods
     twin = dict(zip(names, np.where(rng.random(len(names)) < 0.1, 0, range(len(names))), strict=True))
     size, narrowing = np.exp(spread * rng.normal(size=len(names))), rng.choice([1, 1, 1, 0.4, 4], len(names))
-    erratic, hardness, seed = rng.choice([0, 0, 0.1, 1], len(names)), rng.lognormal(0, rng.choice([0.1, 1]), 20), rng.integers(2**31)
+    erratic, hardness, seed = (
+        rng.choice([0, 0, 0.1, 1], len(names)),
+        rng.lognormal(0, rng.choice([0.1, 1]), 20),
+        rng.integers(2**31),
+    )
     failing, datasets = rng.choice([1, 5, 30]), list(runs["dataset"].unique())
 
     def errors(run, problem):

@@ -21,7 +21,9 @@ def column(table, title):
 
 
 def test_methods_with_unequal_splits_are_compared_on_those_they_share(results, table):
-    ours = results(lambda run, _: [2.6, 2.68, 4, 4, 4, 4][run.split], seeds=1, data=table | {"splits": 6}, methods=["ensemble"])
+    ours = results(
+        lambda run, _: [2.6, 2.68, 4, 4, 4, 4][run.split], seeds=1, data=table | {"splits": 6}, methods=["ensemble"]
+    )
     theirs = results(lambda run, _: [2.61, 2.77][run.split], seeds=1, data=table | {"splits": 2}, methods=["dropout"])
     findings = analyse([theirs, ours])
     assert findings.summary["method"].tolist() == ["ensemble", "dropout"]
@@ -48,7 +50,9 @@ def test_a_first_method_that_another_beats_in_pairs_is_no_winner(results, table)
 
 def test_a_noisy_loser_is_not_bold_above_a_better_method(results, table):
     def outcome(run, noise):
-        return {"dropout": 0.5 + 0.01 * noise, "ensemble": 1 + 0.01 * noise, "bayesian": 1.75 + 2 * (-1) ** run.split}[run.setting.label]
+        return {"dropout": 0.5 + 0.01 * noise, "ensemble": 1 + 0.01 * noise, "bayesian": 1.75 + 2 * (-1) ** run.split}[
+            run.setting.label
+        ]
 
     findings = analyse(results(outcome, seeds=1, data=table | {"splits": 6}, methods=THREE))
     cells = column(contents.main_table(findings.by_dataset[0]), "NLL")
@@ -108,15 +112,20 @@ def test_runs_without_a_validation_crps_are_chosen_as_they_were(results, table):
 def nine(results, tmp_path_factory):
     """The last data set is shifted, and there the order by pooled NLL is the reverse of its table's."""
     folder = tmp_path_factory.mktemp("nine")
-    data = [write_table(folder / f"{at}.csv", 40, seed=at) | {"name": str(at), "splits": 1} for at in range(9)]
-    scores = np.random.default_rng(1).normal(size=(9, 4)) + np.array([0, 0.5, 4, 4.5])
+    data = [write_table(folder / f"{at}.csv", 40, 5, seed=at) | {"name": str(at), "splits": 1} for at in range(9)]
+    scores = np.random.default_rng(1).normal(size=(9, 4)) + np.array([0, 0, 4, 4.5])
+    scores[:, 1] = scores[:, 0] + (-0.9) ** np.arange(9)  # each of the first two wins in turn
     labels = ["dropout", "ensemble", "bayesian", "evidential"]
 
     def outcome(run, noise):
         score = scores[int(run.setting.dataset), labels.index(run.setting.label)]
         return {"nll": -score, "nll_ood": score} if run.setting.dataset == "8" else score
 
-    return scores, labels, analyse(results(outcome, seeds=1, data=[*data[:8], data[8] | {"shift": "gap"}], methods=labels))
+    return (
+        scores,
+        labels,
+        analyse(results(outcome, seeds=1, data=[*data[:8], data[8] | {"shift": "gap"}], methods=labels)),
+    )
 
 
 def test_ranks_follow_each_lead_metric_and_their_tests_are_scipys(nine):
@@ -125,7 +134,10 @@ def test_ranks_follow_each_lead_metric_and_their_tests_are_scipys(nine):
     assert ranks["rank"].tolist() == pytest.approx(stats.rankdata(scores, axis=1).mean(axis=0))
     assert ranks["friedman_p"].iloc[0] == pytest.approx(stats.friedmanchisquare(*scores.T).pvalue)
     pairs = findings.rank_comparisons
-    expected = [stats.wilcoxon(*(scores[:, labels.index(name)] for name in pair)).pvalue for pair in pairs[["better", "worse"]].to_numpy()]
+    expected = [
+        stats.wilcoxon(*(scores[:, labels.index(name)] for name in pair)).pvalue
+        for pair in pairs[["better", "worse"]].to_numpy()
+    ]
     assert pairs["p"].tolist() == pytest.approx(expected)
     assert pairs["p_holm"].min() == pytest.approx(6 * min(expected)) and pairs["detected"].sum() == 4
 

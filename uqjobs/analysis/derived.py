@@ -141,7 +141,7 @@ def with_older_runs_completed(planned: PlannedRuns, runs: pd.DataFrame) -> pd.Da
     if not rows:
         return runs
     found_by_run = pd.DataFrame.from_dict(rows, orient="index").reindex(runs["run_id"]).set_axis(runs.index)
-    return runs.fillna(found_by_run)
+    return runs.assign(**runs[found_by_run.columns].fillna(found_by_run))
 
 
 def _columns(name: str) -> set[str]:

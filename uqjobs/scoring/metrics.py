@@ -1,7 +1,6 @@
 """Scores of each point. Points have the shape `(runs, rows)`."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles
@@ -33,21 +32,6 @@ def score(predictive: Predictive, conformal_scores: Tensor | None, y: Tensor) ->
         "nll_gaussian": -predictive.gaussian().log_prob(y),
         "crps": predictive.crps(y),
     }
-
-
-def in_original_units(points: dict[str, Tensor], shift: Tensor, scale: Tensor) -> Columns:
-    """Undo the standardisation of the target; `shift` and `scale` are `(runs, 1)`."""
-
-    def convert(name: str, value: Tensor) -> Tensor:
-        if name in ("y", "mean") or name in QUANTILES:
-            return torch.addcmul(shift, value, scale)
-        if name.endswith("_var"):
-            return value * scale**2
-        if name.startswith("nll"):
-            return value + scale.log()
-        return value * scale if name == "crps" else value
-
-    return {name: convert(name, value.to("cpu", torch.float64)).numpy() for name, value in points.items()}
 
 
 def joined(pieces: list[Columns]) -> Columns:

@@ -76,7 +76,7 @@ def _winner(reliability: Reliability, best: MethodResult, is_sound: bool) -> str
     rivals = claims.rivals_of(standing, WINNER_LEVEL)
     shared = {int((has & ~np.isnan(comparison.by_name[name].scores[lead.name])).sum()) for name in rivals.beaten}
     fixed_rows = comparison.same_rows or comparison.same_shifted_rows
-    is_doubtful = any(checks.may_cover_too_few for checks in reliability.by_result[best])
+    is_doubtful = any(checks.may_cover_too_few or not checks.coverage for checks in reliability.by_result[best])
     if not rivals.are_all_behind:
         is_open = rivals.tied or rivals.narrowly or rivals.ahead or not rivals.beaten
         start = f"There is no clear winner: {best.name}" if is_open else best.name
