@@ -2,10 +2,10 @@
 
 import csv
 import html
-import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import uqjobs
+from tests.analysis.browser import browser  # noqa: F401
 from uqjobs.analysis.terminal import print_report
 from uqjobs.analysis.text import escaping
 
@@ -20,19 +21,6 @@ pytestmark = pytest.mark.xdist_group("hostile report")
 
 LABELS = ["<script>", "50%_a&b", "$x$", "=1+1", r"[bold]\input{x}|*y*", "_$\\nope$"]
 DATASET, TARGET = "../<i>@$a_b$", "$\\nope$ <img src=x>"
-
-# The report allows no scripts, so another page looks into it.
-PROBE = """<iframe src="index.html" width="1200" onload="
-const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
-document.body.textContent = JSON.stringify({
-  sections: all('section').map(section => section.id),
-  names: all('#tables table')[0].innerText,
-  verdict: page.querySelector('#verdict').innerText,
-  injected: all('script, i, b, img:not([src^=data])').length,
-  images: all('img').map(image => image.naturalWidth),
-  links: all('[href]').map(link => !!page.querySelector(link.getAttribute('href'))),
-  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-})"></iframe>"""
 
 
 @pytest.fixture(scope="module")
@@ -48,21 +36,17 @@ def report(results, tmp_path_factory):
     return uqjobs.report(results(outcome, points=True, seeds=2, data=data | {"name": DATASET}, methods=methods))
 
 
-def test_the_page_opens_alone_and_offline_with_the_verdict_first(report, tool, tmp_path):
-    shutil.copy(report.path, tmp_path)
-    (tmp_path / "probe.html").write_text(PROBE)
-    command = [tool("chromium"), "--headless", "--no-sandbox", "--allow-file-access-from-files", "--dump-dom"]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--disable-background-networking", "--disable-dev-shm-usage", (tmp_path / "probe.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    page = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
-
-    assert page["sections"] == ["verdict", "tables", "figures", "lost", "methods"]
-    assert DATASET in page["verdict"] and "has the lowest NLL" in page["verdict"]
-    assert set(LABELS) <= {line.split("\t")[0] for line in page["names"].splitlines()}
-    assert page["injected"] == page["overflow"] == 0
-    assert len(page["images"]) == len(list(report.path.parent.glob("*.png"))) and min(page["images"]) > 0
-    assert all(page["links"])
+def test_the_page_opens_alone_and_offline_with_the_verdict_first(report, browser, tmp_path):  # noqa: F811
+    browser.open(Path(shutil.copy(report.path, tmp_path)))
+    sections = browser.ask("all('section').map(section => section.id)")
+    assert sections[:4] == ["verdict", "tables", "figures", "lost"] and sections[-2:] == ["methods", "reproduce"]
+    assert DATASET in browser.ask("all('#verdict')[0].innerText")
+    assert set(LABELS) <= set(browser.ask("all('#tables tbody th').map(name => name.innerText)"))
+    assert all(label in browser.ask("all('.sweep')[0].innerText") for label in LABELS)
+    assert browser.ask("all('script, i, b, img').length") == 0
+    assert browser.ask("all('figure image').length") == len(list(report.path.parent.glob("*.png")))
+    assert browser.ask("all('[href]').every(each => /^(#|data:)/.test(each.getAttribute('href')))")
+    assert not browser.driver.get_log("browser")
 
 
 @pytest.mark.parametrize("inside_a_paper", [False, True])

@@ -15,8 +15,7 @@ from uqjobs.analysis.figures import plots
 from uqjobs.analysis.figures.encoding import encode
 from uqjobs.analysis.findings import Findings, analyse
 from uqjobs.analysis.planned_runs import Directories, planned_runs_of
-from uqjobs.analysis.text import escaping
-from uqjobs.analysis.text.documents import Image, render_documents
+from uqjobs.analysis.text.documents import TABLES, render_documents
 from uqjobs.errors import InputError
 from uqjobs.files import write_atomically
 from uqjobs.folder import Folder, unique_name
@@ -26,7 +25,6 @@ from uqjobs.sweep.runs import Sweep
 
 log = logging.getLogger("uqjobs")
 
-CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks", "rank_comparisons")
 FILE_LIST = ".uqjobs-files"  # the names that reports have written here, one a line
 LOCK = ".uqjobs-lock"
 
@@ -61,7 +59,8 @@ def report(
     target = folders[0].report if out is None else Path(out).resolve()
     if any(target.is_relative_to(table) for each in folders for table in (each.runs, each.predictions, each.curves)):
         raise InputError(f"A report in {target} would make the results there unreadable. Choose another folder.")
-    return _write_report(findings, target, seed)
+    options = {"select": select, "where": where or None, "seed": seed, "metrics": metrics or None}
+    return _write_report(findings, target, {key: value for key, value in options.items() if value is not None})
 
 
 def report_after(folder: Folder, sweep: Sweep) -> Report:
@@ -74,7 +73,7 @@ def report_after(folder: Folder, sweep: Sweep) -> Report:
     left_out = runs_left_out(sweep, current)
 
     def write(which: Sweep, target: Path) -> Report:
-        return _write_report(Findings(planned_runs_of([folder.root.resolve()], [which])), target.resolve(), seed=None)
+        return _write_report(Findings(planned_runs_of([folder.root.resolve()], [which])), target.resolve(), {})
 
     if not left_out:
         return write(current, folder.report)
@@ -85,16 +84,11 @@ def report_after(folder: Folder, sweep: Sweep) -> Report:
     return write(sweep, target)
 
 
-def _write_report(findings: Findings, target: Path, seed: int | None) -> Report:
-    files: dict[str, bytes] = {}
-    images = []
-    for plot in plots(findings, seed=seed):
-        each = encode(plot)
-        files |= {f"{plot.name}.png": each.png, f"{plot.name}.pdf": each.pdf}
-        images.append(Image(plot.name, plot.title, plot.caption, each.whole.width, each.preview))
-    frames = {f"{name}.csv": getattr(findings, name) for name in CSV_TABLES}
-    texts = {name: escaping.csv(frame) for name, frame in frames.items() if len(frame)}
-    texts |= render_documents(findings, images)
+def _write_report(findings: Findings, target: Path, options: Mapping[str, Any]) -> Report:
+    """`options` are those that the user gave, which the page repeats."""
+    figures = [encode(plot) for plot in plots(findings, seed=options.get("seed"))]
+    files = {f"{each.name}.{kind}": getattr(each, kind) for each in figures for kind in ("png", "pdf")}
+    texts = render_documents(findings, figures, options)
     write_files(target, files | {name: text.encode() for name, text in texts.items()})
     return Report(target / "index.html", findings)
 
@@ -113,7 +107,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _replace_ours(folder: Path, files: Mapping[str, bytes]) -> None:
-    present = {path.name for path in folder.iterdir()}
+    present = {path.relative_to(folder).as_posix() for path in (*folder.iterdir(), *folder.glob(f"{TABLES}/*"))}
     ours = set((folder / FILE_LIST).read_text().split()) & present if FILE_LIST in present else set()
     if foreign := sorted(present.intersection(files) - ours):
         raise InputError(

@@ -19,6 +19,7 @@ class EncodedPlot(NamedTuple):
     title: str
     caption: str
     dataset: str
+    number: int
     whole: Box
     tiles: list[Box]
     legend: list[Box]  # one for each entry
@@ -37,10 +38,19 @@ def encode(plot: Plot) -> EncodedPlot:
         legend = _legend_entries(figure)
     pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     pixels.save(png, "png", dpi=(DPI, DPI), compress_level=3)
-    pixels.quantize(method=Image.Quantize.FASTOCTREE).save(preview, "png")
+    _in_few_colours(pixels).save(preview, "png")
     whole = Box(0, 0, pixels.width / DPI, pixels.height / DPI)
     contents = png.getvalue(), pdf.getvalue(), preview.getvalue()
-    return EncodedPlot(plot.name, plot.title, plot.caption, plot.dataset, whole, [*plot.tiles], legend, *contents)
+    about = plot.name, plot.title, plot.caption, plot.dataset, plot.number
+    return EncodedPlot(*about, whole, [*plot.tiles], legend, *contents)
+
+
+def _in_few_colours(pixels: Image.Image) -> Image.Image:
+    few = pixels.quantize(method=Image.Quantize.FASTOCTREE)
+    palette = np.array(few.getpalette(), np.uint8).reshape(-1, 3)
+    palette[np.asarray(few)[0, 0]] = 255  # the background was averaged with the colours next to it
+    few.putpalette(palette.tobytes())
+    return few
 
 
 def _legend_entries(figure: Figure) -> list[Box]:

@@ -48,7 +48,8 @@ class Plot(NamedTuple):
     caption: str
     figure: Figure
     tiles: Sequence[Box] = ()  # one for each panel
-    dataset: str = ""  # the data set that it shows, if it shows only one
+    dataset: str = ""  # if each data set has a figure of this kind
+    number: int = 1  # among the figures of its kind
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,7 @@ def lay_out(
             figure, tiles = _figure(page, name_datasets and not by_dataset)
         # The number keeps names apart where two labels differ only in characters that a file name cannot have.
         stem = file_stem(f"{name} {number} {key}") if len(pages) > 1 else name
-        datasets = {panel.dataset for panel in page}
-        yield Plot(stem, heading, caption.strip(), figure, tiles, datasets.pop() if len(datasets) == 1 else "")
+        yield Plot(stem, heading, caption.strip(), figure, tiles, page[0].dataset if by_dataset else "", number)
 
 
 def _most_panels(panels: Sequence[Panel]) -> int:

@@ -1,6 +1,5 @@
 """Which runs of a data set the figures show, and how each method looks in them."""
 
-from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.text.wording import capitalised
 from uqjobs.data.stored import PlotPoints, load_plot_points
 from uqjobs.folder import Folder
-from uqjobs.store.results import load_curves, load_predictions
+from uqjobs.store.results import load_curves
 
 MOST_METHODS = 12
 MOST_RUNS = 20  # of each method, whose predictions are read
@@ -39,12 +38,6 @@ def method_style(findings: Findings, method: str) -> dict[str, Any]:
 def metric_label(metric: Metric, text: str = "") -> str:
     """An axis's label: `text` or the metric's title, and which way is better."""
     return capitalised(text or metric.title) + (f" ({metric.better})" if metric.better else "")
-
-
-def spelt_out(metrics: Iterable[Metric]) -> str:
-    """For a caption, which must stand alone in a paper."""
-    meanings = {metric.title: metric.meaning for metric in metrics if metric.meaning}
-    return " ".join(f"{capitalised(title)}: {meaning}." for title, meaning in meanings.items())
 
 
 def legend_line(**style: Any) -> Artist:
@@ -106,12 +99,13 @@ class PlottedRuns:
 
     @cached_property
     def _predictions(self) -> pd.DataFrame:
-        points = _read(load_predictions, [*self.sampled.values(), *self.one_run.values()])
+        points = self.findings.planned.predictions(pd.concat([*self.sampled.values(), *self.one_run.values()]))
         return points.assign(std=(points["aleatoric_var"] + points["epistemic_var"]) ** 0.5)
 
     @cached_property
     def _curves(self) -> pd.DataFrame:
-        return _read(load_curves, list(self.sampled.values()))
+        runs = pd.concat(self.sampled.values())[["folder", "run_id", "attempt"]].drop_duplicates("run_id")
+        return pd.concat([load_curves(folder, part) for folder, part in runs.groupby("folder")], ignore_index=True)
 
     def predictions(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Of runs in `sampled` or `one_run`, with the total `std`."""
@@ -119,8 +113,3 @@ class PlottedRuns:
 
     def curves(self, runs: pd.DataFrame) -> pd.DataFrame:
         return self._curves[self._curves["run_id"].isin(runs["run_id"])]
-
-
-def _read(load: Callable[[str, pd.DataFrame], pd.DataFrame], frames: list[pd.DataFrame]) -> pd.DataFrame:
-    runs = pd.concat([frame[["folder", "run_id", "attempt"]] for frame in frames]).drop_duplicates("run_id")
-    return pd.concat([load(folder, part) for folder, part in runs.groupby("folder")], ignore_index=True)

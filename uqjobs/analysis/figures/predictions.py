@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 
 from uqjobs.analysis.comparison import MethodResult
 from uqjobs.analysis.figures.layout import MOST_PANELS, Panel, Plot, lay_out
-from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, spelt_out
+from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.analysis.metrics import METRICS
+from uqjobs.analysis.tables.table import spelt_out
 
 LEVELS = np.linspace(0.05, 0.95, 19)
 SHARES = np.linspace(0.1, 1, 19)

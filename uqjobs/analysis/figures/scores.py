@@ -8,15 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
-from uqjobs.analysis.figures.plotted_runs import (
-    PlottedRuns,
-    legend_line,
-    metric_label,
-    spelt_out,
-)
+from uqjobs.analysis.figures.plotted_runs import PlottedRuns, legend_line, metric_label
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.statistics import Estimate, Values, differences
+from uqjobs.analysis.tables.table import spelt_out
 from uqjobs.analysis.text.wording import listing
 
 MOST_DOTS = 100

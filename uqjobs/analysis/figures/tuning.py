@@ -10,11 +10,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from uqjobs.analysis.figures.layout import Panel, Plot, lay_out, wrapped
-from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style, spelt_out
+from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned, tick_text
 from uqjobs.analysis.figures.style import TICK_SIZE
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.statistics import mean_interval
+from uqjobs.analysis.tables.table import spelt_out
 from uqjobs.analysis.text.escaping import figure_text
 from uqjobs.analysis.text.wording import capitalised, is_number, value_text
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 import pandas as pd
 
@@ -22,8 +23,13 @@ _LATEX = {
     "−": "$-$",
     "–": r"\textendash{}",
     "∞": r"$\infty$",
-    "†": r"$^\dagger$",
     "×": r"$\times$",
+    "÷": r"$\div$",
+    "†": r"\dag{}",
+    "↓": r"$\downarrow$",
+    "↑": r"$\uparrow$",
+    "…": r"\dots{}",
+    "²": r"$^2$",
     "ß": r"\ss{}",
     "ø": r"\o{}",
     "λ": r"$\lambda$",  # Unicode spells it lamda
@@ -60,12 +66,31 @@ def file_stem(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]
 
 
+class UniqueNames:
+    """A name that was asked for before gains a number."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, int] = {}
+
+    def __call__(self, name: str) -> str:
+        unique = name
+        while unique in self._last:
+            self._last[name] += 1
+            unique = f"{name}-{self._last[name]}"
+        self._last[unique] = 1
+        return unique
+
+
 def csv(frame: pd.DataFrame) -> str:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
     header = [_FORMULA.sub(r"'\1", str(name)) for name in frame.columns]
-    return frame.replace(_FORMULA, r"'\1", regex=True).to_csv(index=False, header=header, lineterminator="\r\n")
+    frame = frame.set_axis(range(len(header)), axis=1)  # names may repeat
+    for at in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[at] = frame[at].replace(_FORMULA, r"'\1", regex=True)
+    return frame.to_csv(index=False, header=header, lineterminator="\r\n")
 
 
+@cache
 def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
