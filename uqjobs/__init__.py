@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from uqjobs.launch.status import status
     from uqjobs.methods.base import Batch, Method
     from uqjobs.scoring.prediction import Prediction
-    from uqjobs.store.results import load_curves, load_failures, load_predictions, load_runs
+    from uqjobs.store.results import (
+        load_curves,
+        load_failures,
+        load_predictions,
+        load_runs,
+        load_test_predictions,
+        load_tests,
+    )
 
 __all__ = [
     "Batch",
@@ -31,6 +38,8 @@ __all__ = [
     "load_predictions",
     "load_runs",
     "load_split",
+    "load_test_predictions",
+    "load_tests",
     "predict",
     "report",
     "run",
@@ -51,6 +60,8 @@ _HOMES = {
     "load_predictions": "store.results",
     "load_runs": "store.results",
     "load_split": "inference",
+    "load_test_predictions": "store.results",
+    "load_tests": "store.results",
     "predict": "inference",
     "report": "analysis.report",
     "run": "launch.run",

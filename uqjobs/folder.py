@@ -65,6 +65,15 @@ class Folder:
         return self.root / "curves"
 
     @property
+    def test_scores(self) -> Path:
+        """On further test sets."""
+        return self.root / "test_scores"
+
+    @property
+    def test_predictions(self) -> Path:
+        return self.root / "test_predictions"
+
+    @property
     def data(self) -> Path:
         """Each data set as parsed, named by its content, so that later edits of the original change nothing."""
         return self.root / "data"
@@ -120,9 +129,13 @@ class Folder:
         tables = (self.runs, self.predictions, self.curves)
         return [*(table / f"{attempt}.parquet" for table in tables), self.model(attempt)]
 
+    def test_files_of(self, name: str) -> list[Path]:
+        """Scores on further test sets, which are the proof of success, and their predictions."""
+        return [table / f"{name}.parquet" for table in (self.test_scores, self.test_predictions)]
+
     @property
     def entries(self) -> list[Path]:
         """Everything visible that uqjobs may write at the top of the folder."""
-        results = [self.runs, self.predictions, self.curves, self.models, self.report]
+        results = [self.runs, self.predictions, self.curves, self.test_scores, self.test_predictions, self.models]
         inputs = [self.manifest, self.replaced, self.data, self.code]
-        return [*inputs, *results, self.checkpoints, self.failures, self.damaged, self.jobs]
+        return [*inputs, *results, self.report, self.checkpoints, self.failures, self.damaged, self.jobs]

@@ -20,7 +20,7 @@ from uqjobs.errors import InputError, suggest
 from uqjobs.files import atomically
 from uqjobs.folder import Folder
 from uqjobs.scoring.levels import INTERVALS
-from uqjobs.store.results import load_runs
+from uqjobs.store.results import runs_of
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Run
 from uqjobs.sweep.validation import validate
@@ -150,7 +150,7 @@ def load_model(
 ) -> Model:
     """The model that `predict` would choose, or that of one row of `load_runs`, by its `run_id`."""
     wanted = {"run_id": run_id, "dataset": dataset, "method": method, "split": split, "seed": seed}
-    model = Model(Folder(Path(directory)), _chosen_run(load_runs(directory), **wanted))
+    model = Model(Folder(Path(directory)), _chosen_run(directory, **wanted))
     _ = model._saved  # so that missing weights are an error here, and not at the first prediction
     return model
 
@@ -172,7 +172,10 @@ def load_split(
     settings = sweep.settings
     for name, attribute, value in (("data set", "dataset", dataset), ("method", "label", method)):
         choices = dict.fromkeys(getattr(setting, attribute) for setting in settings)
-        if value is not None and not (settings := [each for each in settings if getattr(each, attribute) == value]):
+        matching = [
+            each for each in settings if value in (getattr(each, attribute), getattr(each, f"base_{attribute}"))
+        ]
+        if value is not None and not (settings := matching):
             raise InputError(f"The sweep has no {name} '{value}'. {suggest(value, choices)}")
     if len(names := dict.fromkeys(setting.dataset for setting in settings)) > 1:
         raise InputError(f"The folder has several data sets. Give `dataset`: {', '.join(names)}.")
@@ -209,7 +212,7 @@ def predict(
     """
     if out is not None:
         _check_out(Path(out), table)
-    row = _chosen_run(load_runs(directory), dataset=dataset, method=method, split=split, seed=seed)
+    row = _chosen_run(directory, dataset=dataset, method=method, split=split, seed=seed)
     model = Model(Folder(Path(directory)), row)
     rows = model._read(table, reading)
     if taken := [name for name in ADDED if name in rows.table]:
@@ -223,10 +226,15 @@ def predict(
     return result
 
 
-def _chosen_run(runs: pd.DataFrame, **wanted: str | int | None) -> pd.Series:
-    runs = runs[runs["status"] == "ok"]
+def _chosen_run(directory: str | Path, **wanted: str | int | None) -> pd.Series:
+    """A label without its compared values stands for all of them, and validation chooses."""
+    folder = Folder(Path(directory))
+    sweep = read_manifest(folder)
+    runs = runs_of(folder, sweep).query("status == 'ok'")
+    if labels := {setting.label for setting in sweep.settings if setting.base_label == wanted["method"]}:
+        runs, wanted["method"] = runs[runs["method"].isin(labels)], None
     if runs.empty:
-        raise InputError("The folder has no finished run to predict with.")
+        raise InputError(f"The folder has no finished run{' of that method' * bool(labels)} to predict with.")
     for column, value in wanted.items():
         if value is not None:
             if not (runs[column] == value).any():

@@ -155,5 +155,5 @@ def _benchmark(comparison: Comparison) -> str:
         return ""
     benchmark = BENCHMARKS[data.dataset]
     same_columns = data.target == "y" and len(data.features or ()) == benchmark.features
-    same_rows = is_published(data) and comparison.runs["split"].max() < benchmark.splits
+    same_rows = is_published(data) and data.train_size == "all" and comparison.runs["split"].max() < benchmark.splits
     return data.dataset if same_rows and same_columns else ""

@@ -106,7 +106,9 @@ def _tell_apart(sweeps: list[Sweep], folders: list[Path]) -> list[Sweep]:
 def _rows_of(data: DataRef) -> str:
     """Equal where methods can be paired. Unlike the digest, it ignores the calibration rows that only some need."""
     if isinstance(data.settings, RowSettings):
-        splitting = data.settings.model_dump_json(include={"kind", "test", "validation", "shift", "shifted"})
+        splitting = data.settings.model_dump_json(
+            include={"kind", "test", "validation", "shift", "shifted", "train_size"}
+        )
         # Recipes split a table alike unless it has repeated rows or a shift by group or time.
         return f"{data.table} {splitting} {data.repeats} {holds_out_like_the_shift(data.settings, data.recipe)}"
     return data.settings.model_dump_json(exclude={"name", "calibration"})
@@ -150,7 +152,14 @@ def flat_settings(setting: Setting) -> dict[str, Any]:
     """Every value of a setting under its column name, such as `train.lr` or `p`, whether searched or fixed."""
     config = setting.config
     nested = {f"{group}.{key}": value for group in ("data", "model", "train") for key, value in config[group].items()}
-    return {**config["method"], **nested, **setting.axes, "dataset": setting.dataset, "method": setting.label}
+    return {
+        **config["method"],
+        **nested,
+        **setting.compared,
+        **setting.axes,
+        "dataset": setting.dataset,
+        "method": setting.label,
+    }
 
 
 def filter_sweeps(sweeps: Sequence[Sweep], where: Mapping[str, Any]) -> list[tuple[Sweep, Sequence[int]]]:
@@ -166,7 +175,12 @@ def filter_sweeps(sweeps: Sequence[Sweep], where: Mapping[str, Any]) -> list[tup
     for flat in values.values():
         for key, value in flat.items():
             present.setdefault(key, []).append(value)
+    present["method"] += [setting.base_label for setting in values]
+    present["dataset"] += [setting.base_dataset for setting in values]
     wanted = {key: _wanted(key, given, present) for key, given in where.items()}
+    for setting, flat in values.items():  # a name without its compared values stands for all of them
+        bases = {"method": setting.base_label, "dataset": setting.base_dataset}
+        flat |= {key: base for key, base in bases.items() if _spelling(base) in wanted.get(key, ())}
 
     def passes(flat: Mapping[str, Any]) -> bool:
         return all(key not in flat or _spelling(flat[key]) in allowed for key, allowed in wanted.items())

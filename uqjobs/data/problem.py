@@ -94,10 +94,31 @@ class Sizes(NamedTuple):
 
 
 @dataclass(frozen=True)
+class FurtherTest:
+    """Rows that a trained model is also scored on. They are no part of a run's identity."""
+
+    name: str
+    kind: str  # `file`, or how the test rows are altered: `noise`, `scale` or `blank`
+    digest: str  # of all that decides its rows, given a split
+    severity: float | None = None
+    features: tuple[int, ...] = ()  # the positions of those that are altered
+    # The rest describes a file.
+    table: str | None = None  # the digest that names its stored copy
+    rows: int = 0
+    left_out: int = 0  # rows without a target, or with a gap that is not to be filled
+    repeats: int = 0  # rows that the training table has too
+
+    @property
+    def neutral(self) -> float:
+        """The severity that would leave the rows as they are."""
+        return 1.0 if self.kind == "scale" else 0.0
+
+
+@dataclass(frozen=True)
 class DataRef:
     """Names a data set that is stored in a results folder, and how to split it."""
 
-    settings: Settings
+    settings: Settings = field(hash=False)  # some hold mappings
     digest: str  # of the data as parsed and of the settings that split and scale it
     sizes: tuple[Sizes, ...]  # one for each split
     drawn_per_seed: bool = False  # otherwise all seeds of a split share one problem
@@ -111,6 +132,11 @@ class DataRef:
     cycles: dict[str, list[str]] = field(default_factory=dict, hash=False)  # of each date feature, in any split
     layouts: tuple[Layout, ...] = field(default=(), hash=False)  # one for each split, unless the folder is too old
     transforms: tuple[Transform, ...] = ()  # of the target, one for each split; none if the setting is `none`
+    tests: tuple[FurtherTest, ...] = ()  # one for each file, and for each severity
+
+    @cached_property
+    def test_ids(self) -> frozenset[str]:
+        return frozenset(test.digest for test in self.tests)
 
     def transform(self, split: int) -> Transform:
         return self.transforms[split] if self.transforms else Transform()

@@ -14,6 +14,7 @@ from uqjobs.settings import Settings
 
 MAX_SPLITS = 100
 MAX_ROWS = 10_000_000
+ALTERATIONS = ("noise", "scale", "blank")
 ISO = "ISO8601"
 
 
@@ -43,6 +44,8 @@ Oddity = Literal["two_valued_target", "far_targets", "summary_rows"]
 Range = Annotated[tuple[float, float], AfterValidator(_increasing)]
 Rows = Annotated[int, Field(ge=2, le=MAX_ROWS)]
 Power = Annotated[int, Field(ge=1, le=10)]
+Severities = Annotated[tuple[Annotated[float, Field(gt=0, le=1e6)], ...], BeforeValidator(_listed)]
+TrainSize = PositiveInt | Annotated[float, Field(gt=0, le=1)] | Literal["all"]
 TransformName = Annotated[Literal["auto", "none", "nonnegative", "sqrt", "log"], AddedLater("none")]
 UciName = Literal["boston", "concrete", "energy", "kin8nm", "naval", "power", "protein", "wine", "yacht"]
 
@@ -85,51 +88,6 @@ class IndexFiles(Settings):
         return self
 
 
-class RowSettings(DataSettings):
-    """A fixed set of rows. Once it has been read, `target`, `features`, `categorical` and `splits` are filled in."""
-
-    target: str | None = None
-    features: Names | None = None
-    ignore: Names = ()
-    categorical: Names = ()
-    splits: Annotated[int, Field(ge=1, le=MAX_SPLITS)] | None = None
-    test: Share = 0.1  # of the rows that are not shifted
-    shift: Literal["none", "gap", "tail", "group", "time"] = "none"
-    by: str | None = None  # the column that defines the shift
-    shifted: PositiveShare | None = None  # the share of rows, or of groups, that the shift holds out
-    groups: str | None = None  # the column whose equal values stay on one side of every split
-    indices: IndexFiles | None = None
-    transform: TransformName = "none"  # of the target
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.shift == "none" and (self.by or self.shifted):
-            raise ValueError("`by` and `shifted` need a `shift`: gap, tail, group or time")
-        if self.shift in ("group", "time") and not self.by:
-            raise ValueError(f"`shift: {self.shift}` needs `by`, the column that holds the {self.shift}")
-        if self.shift != "none" and self.indices:
-            raise ValueError("`shift` and `indices` both choose the test rows; give one of them")
-        if self.shift == "none" and not self.indices and self.test == 0:
-            raise ValueError("`test: 0` leaves no test rows")
-        return self
-
-
-class UciSettings(RowSettings):
-    kind: Literal["uci"] = "uci"
-    dataset: UciName  # in a sweep file it defaults to `name`
-
-
-class FrameSettings(RowSettings):
-    """Rows that come from the user, and so may be untidy."""
-
-    transform: TransformName = "auto"
-    missing: Literal["fill", "error", "drop"] = "fill"
-    missing_values: MissingValues = ()  # codes such as -999
-    allow: Annotated[tuple[Oddity, ...], BeforeValidator(_listed)] = ()  # what would be refused, but is meant
-    dates: Names = ()  # the columns to use as date features
-    date_format: str = ISO
-
-
 class Dialect(Settings):
     """How a file is written. What is left out is taken from the file."""
 
@@ -158,6 +116,87 @@ class Reading(Dialect):
 
     missing_values: MissingValues = ()
     date_format: str | None = None
+
+
+class FurtherTestSettings(Reading):
+    """Another file, or the test rows with their features altered at some severities."""
+
+    path: str | None = None  # as the user wrote it; only the submitting host reads it
+    noise: Severities = ()
+    scale: Severities = ()
+    blank: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], BeforeValidator(_listed)] = ()
+    features: Annotated[Names, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(bool(getattr(self, key)) for key in ("path", *ALTERATIONS)) != 1:
+            raise ValueError("give one of `path`, `noise`, `scale` and `blank`")
+        if self.path and self.features:
+            raise ValueError("`features` are those to alter, so they do not go with `path`")
+        if not self.path and (key := next((key for key in Reading.model_fields if key in self._changed), None)):
+            raise ValueError(f"`{key}` is for reading a file, so it needs `path`")
+        return self
+
+    @property
+    def _changed(self) -> set[str]:
+        return set(self.model_dump(exclude_defaults=True))
+
+
+def spelt_out_tests(tests: Any) -> Any:
+    """`noise: [0.1]` is short for `noise: {noise: [0.1]}`, and `winter: w.csv` for `winter: {path: w.csv}`."""
+    if not isinstance(tests, dict):
+        return {} if tests is None else tests
+    return {
+        name: test if isinstance(test, dict) else {name if name in ALTERATIONS else "path": test}
+        for name, test in tests.items()
+    }
+
+
+class RowSettings(DataSettings):
+    """A fixed set of rows. Once it has been read, `target`, `features`, `categorical` and `splits` are filled in."""
+
+    target: str | None = None
+    features: Names | None = None
+    ignore: Names = ()
+    categorical: Names = ()
+    splits: Annotated[int, Field(ge=1, le=MAX_SPLITS)] | None = None
+    test: Share = 0.1  # of the rows that are not shifted
+    shift: Literal["none", "gap", "tail", "group", "time"] = "none"
+    by: str | None = None  # the column that defines the shift
+    shifted: PositiveShare | None = None  # the share of rows, or of groups, that the shift holds out
+    groups: str | None = None  # the column whose equal values stay on one side of every split
+    indices: IndexFiles | None = None
+    transform: TransformName = "none"  # of the target
+    train_size: Annotated[TrainSize, AddedLater("all")] = "all"  # rows that are not test rows, or their share
+    tests: Annotated[dict[str, FurtherTestSettings], BeforeValidator(spelt_out_tests)] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.shift == "none" and (self.by or self.shifted):
+            raise ValueError("`by` and `shifted` need a `shift`: gap, tail, group or time")
+        if self.shift in ("group", "time") and not self.by:
+            raise ValueError(f"`shift: {self.shift}` needs `by`, the column that holds the {self.shift}")
+        if self.shift != "none" and self.indices:
+            raise ValueError("`shift` and `indices` both choose the test rows; give one of them")
+        if self.shift == "none" and not self.indices and self.test == 0:
+            raise ValueError("`test: 0` leaves no test rows")
+        return self
+
+
+class UciSettings(RowSettings):
+    kind: Literal["uci"] = "uci"
+    dataset: UciName  # in a sweep file it defaults to `name`
+
+
+class FrameSettings(RowSettings):
+    """Rows that come from the user, and so may be untidy."""
+
+    transform: TransformName = "auto"
+    missing: Literal["fill", "error", "drop"] = "fill"
+    missing_values: MissingValues = ()  # codes such as -999
+    allow: Annotated[tuple[Oddity, ...], BeforeValidator(_listed)] = ()  # what would be refused, but is meant
+    dates: Names = ()  # the columns to use as date features
+    date_format: str = ISO
 
 
 class TableSettings(FrameSettings, Dialect):

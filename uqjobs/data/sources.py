@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from uqjobs.data.cubic import cubic_layout, cubic_sizes
 from uqjobs.data.dates import PERIODS, shown
 from uqjobs.data.encoding import feature_inputs, is_constant, is_wild, linear_range
+from uqjobs.data.further_tests import read_tests
 from uqjobs.data.layout import layout_of, width_of
-from uqjobs.data.problem import RECIPE, DataRef, Parsed, Role, Sizes, SourceTable
+from uqjobs.data.problem import RECIPE, DataRef, FurtherTest, Parsed, Role, Sizes, SourceTable
 from uqjobs.data.settings import (
     MAX_SPLITS,
     Chosen,
@@ -49,7 +50,7 @@ MAX_INPUT_CELLS = 500_000_000
 MAX_INDEX_BYTES = 256 * 2**20
 
 # Every other setting of a table acts through the parsed values, or not on the numbers at all.
-_SPLITTING = {"standardize", "validation", "calibration", "test", "transform"}
+_SPLITTING = {"standardize", "validation", "calibration", "test", "transform", "train_size"}
 
 
 class Sources:
@@ -59,6 +60,7 @@ class Sources:
         self.base = base
         self.tables: dict[str, Parsed] = {}
         self._read: dict[str, SourceTable] = {}
+        self._tests: dict[str, tuple[FurtherTest, ...]] = {}
 
     def reference(self, settings: DataSettings) -> DataRef:
         if isinstance(settings, CubicSettings):
@@ -66,7 +68,7 @@ class Sources:
             shape, layout = cubic_sizes(settings), cubic_layout(settings)
             return DataRef(settings, digest, (shape,), drawn_per_seed=True, layouts=(layout,))
         assert isinstance(settings, RowSettings)
-        key = settings.model_dump_json(exclude={*_SPLITTING, "name", "splits", "shifted"})
+        key = settings.model_dump_json(exclude={*_SPLITTING, "name", "splits", "shifted", "tests"})
         if key not in self._read:
             self._read[key] = _read(settings, self.base)
         table = self._read[key]
@@ -95,6 +97,9 @@ class Sources:
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
         read = chosen._asdict() | {"categorical": categorical, "splits": splits, "date_format": table.date_format}
         resolved = settings.model_copy(update={key: value for key, value in read.items() if value})
+        if (key := key + settings.model_dump_json(include={"tests"})) not in self._tests:
+            self._tests[key], files = read_tests(resolved, parsed, self.base)
+            self.tables |= {file.digest: file for file in files}
         splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
         if transforms:
             splitting["transform revision"] = TRANSFORM_REVISION
@@ -115,6 +120,7 @@ class Sources:
             cycles={name: [cycle for cycle in PERIODS if cycle in found] for name, found in cycles.items()},
             layouts=tuple(layouts),
             transforms=tuple(transforms),
+            tests=self._tests[key],
         )
 
 

@@ -70,6 +70,9 @@ def split_rows(parsed: Parsed, settings: RowSettings, split: int, recipe: int) -
         held_units = units
         rest, drawn = _take(rest, to_draw, units)
         rest, validation = _take(rest, validation_rows, units)
+    if settings.train_size != "all":
+        rest, validation = _subset(rest, validation, settings.train_size, split)
+        calibration_rows = _held_out_counts(len(rest) + len(validation), settings)[1]
     train, calibration = _take(rest, calibration_rows, held_units)
     if len(train) < 2:
         raise _too_few_units(settings, recipe, split, len(train))
@@ -120,6 +123,12 @@ def count_overlap(parsed: Parsed, rows: Split) -> int:
     return int(overlaps.sum())
 
 
+def count_shared(parsed: Parsed, other: Parsed) -> int:
+    """The rows of `other` that `parsed` has too, in features and target."""
+    ours, theirs = (_hashed([*each.x, each.y], np.zeros(len(each.y), np.uint64)) for each in (parsed, other))
+    return int(np.isin(theirs, ours).sum())
+
+
 def _held_out_counts(rows: int, settings: DataSettings) -> tuple[int, int]:
     validation, calibration = (
         max(1, round(share * rows)) if share else 0 for share in (settings.validation, settings.calibration)
@@ -130,6 +139,20 @@ def _held_out_counts(rows: int, settings: DataSettings) -> tuple[int, int]:
             f"{max(train, 0)} to train on. At least 2 are needed."
         )
     return validation, calibration
+
+
+def _subset(rest: Rows, validation: Rows, size: float, split: int) -> tuple[Rows, Rows]:
+    """The first of each, in proportion. Both are in random order, so a larger size holds every smaller one."""
+    total = len(rest) + len(validation)
+    if (count := round(size * total) if size <= 1 else int(size)) > total:
+        raise InputError(
+            f"`train_size` is {count:,}, but split {split} has only {total:,} rows that are not test rows. "
+            "For every one of them, write `all`."
+        )
+    held = min(max(1, round(count * len(validation) / total)), len(validation))
+    if count - held < 2:
+        raise InputError(f"`train_size: {size:g}` leaves {max(count - held, 0)} to train on. At least 2 are needed.")
+    return rest[: count - held], validation[:held]
 
 
 def _take(rows: Rows, count: int, units: Units | None) -> tuple[Rows, Rows]:

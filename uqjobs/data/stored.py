@@ -1,6 +1,7 @@
 """Data sets in a results folder, and the problems that workers make of them."""
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from zipfile import BadZipFile
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_columns, cubic_plot_points, cubic_problem, draw_cubic
 from uqjobs.data.dates import as_datetimes, as_years
-from uqjobs.data.encoding import Scaling, encoded_problem, feature_inputs, pulled_in
-from uqjobs.data.problem import DataRef, Parsed, PlotPoints, Problem
+from uqjobs.data.encoding import Input, Scaling, encoded_problem, feature_inputs, pulled_in, to_inputs
+from uqjobs.data.further_tests import altered
+from uqjobs.data.problem import DataRef, FurtherTest, Parsed, Part, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
 from uqjobs.data.splits import kept_together, split_rows
 from uqjobs.errors import InputError
@@ -37,16 +39,28 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
     scaling: Scaling = "none" if not settings.standardize else "robust" if data.recipe > 1 else "plain"
     inputs, columns = feature_inputs(parsed, settings.features, rows.train, scaling), []
     for at, spec in inputs.items():
-        values = parsed.x[at]
-        if (categories := parsed.categories[at]) is not None:
-            seen = {category: position for position, category in enumerate(spec["categories"])}
-            values = _looked_up(values, np.array([seen.get(category, -1) for category in categories]))
-        elif "linear" in spec:
+        values = _as_encoded(parsed.x[at], parsed.categories[at], spec)
+        if "linear" in spec:
             # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
             values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), rows.train, spec)
         columns.append(values)
     specs, transform = list(inputs.values()), data.transform(split)
     return encoded_problem(columns, specs, settings.target, parsed.y, rows, settings.standardize, transform)
+
+
+def with_further_test(data_dir: Path, data: DataRef, split: int, problem: Problem, test: FurtherTest) -> Problem:
+    """A split's problem with these rows in place of its test rows. Altered rows keep their targets and `ood` marks."""
+    assert isinstance(data.settings, RowSettings) and data.settings.features
+    parsed, inputs, columns = _read_once(data_dir, test.table or data.table), problem.encoding["inputs"], []
+    rows = np.arange(len(parsed.y)) if test.table else problem.test.rows
+    position = {name: at for at, name in enumerate(data.settings.features)}
+    for spec in inputs:
+        values = parsed.x[at := position[spec["column"]]][rows]
+        if at in test.features:
+            values = altered(values, parsed.known(at, problem.train.rows), spec, test, (split, at))
+        columns.append(_as_encoded(values, parsed.categories[at], spec))
+    part = Part(to_inputs(columns, inputs), parsed.y[rows], rows)
+    return replace(problem, test=part, ood=None if test.table else problem.ood)
 
 
 def load_columns(data_dir: Path, data: DataRef, seed: int) -> dict[str, NDArray]:
@@ -88,6 +102,14 @@ def load_plot_points(data_dir: Path, data: DataRef, split: int, seed: int) -> Pl
         name, x = f"{name} (year)", as_years(x)
     train = train[~np.isnan(x[train])]
     return PlotPoints(name, settings.target, x[train], y[train], x[test], y[test], test, None)
+
+
+def _as_encoded(values: NDArray[np.float64], categories: list[str] | None, spec: Input) -> NDArray[np.float64]:
+    """From positions among a table's categories to positions among those that the training rows have."""
+    if categories is None:
+        return values
+    seen = {category: position for position, category in enumerate(spec["categories"])}
+    return _looked_up(values, np.array([seen.get(category, -1) for category in categories]))
 
 
 def _looked_up(positions: NDArray[np.float64], entries: NDArray) -> NDArray:

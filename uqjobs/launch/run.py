@@ -28,7 +28,7 @@ from uqjobs.stacking.devices import Device
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.checkpoints import delete_finished
 from uqjobs.store.failures import Failure
-from uqjobs.store.models import trained_already
+from uqjobs.store.models import name_retrained, trained_already
 from uqjobs.store.shards import check_ours, mark_ours, remove_leftovers, set_aside_damage
 from uqjobs.sweep.from_table import is_table, load_table_sweep
 from uqjobs.sweep.load import LoadedSweep, load_sweep
@@ -88,6 +88,7 @@ def run(
     def request_missing(jobs: Jobs, stored: Stored) -> TrainingRequest:
         missing = frozenset(run.run_id for run in runs if not stored.status_of(run)).difference(jobs.claims())
         saved = trained_already(stored, (run for run in runs if run.run_id in missing))
+        name_retrained(stored, runs, missing.difference(saved))
         return TrainingRequest(
             folder, loaded.sweep, missing, choice, workers, usable_cpus(), checkpoint_seconds(), saved
         )

@@ -5,7 +5,8 @@ Everything is fitted to what the model predicts: the target after its transform,
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -119,6 +120,10 @@ class Calibration:
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def select(self, runs: Tensor) -> Self:
+        chosen: dict[str, Any] = {name: value[runs] for name, value in self.tensors().items()}
+        return replace(self, **chosen)
 
     def apply(self, predictive: Predictive) -> Predictive:
         if self.noise_var is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from uqjobs.scoring.calibration import (
 from uqjobs.scoring.fitted import Fitted
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.scoring.rows import Rows
-from uqjobs.scoring.run_scores import run_metrics, validation_metrics
+from uqjobs.scoring.run_scores import Columns, run_metrics, validation_metrics
 from uqjobs.scoring.transformed import in_original_units
 
 HELD_OUT_ROWS = 10_000  # of the validation and of the calibration rows; more would change no choice
@@ -40,8 +41,8 @@ class Scored:
     validated: Fitted
     final: Fitted  # the same, unless it was refitted
     calibration: Calibration
-    points: metrics.Columns
-    metrics: metrics.Columns
+    points: Columns
+    metrics: Columns
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,23 @@ class Evaluation:
 
     rows: Rows
     runs: Tensor
-    calibrate: str
-    as_gaussian: bool
+    calibrate: str = "none"
+    as_gaussian: bool = False
     narrowing: int = 1  # divides what is scored at once, after memory ran out
 
     def score(self, fitted: Fitted, refitted: Fitted | None) -> Iterator[Scored]:
         """`refitted` has also seen the validation rows, so it is the one that is tested, and never validated."""
+        for some, part in self._parts(fitted):
+            yield part._score_together(fitted.select(some), refitted and refitted.select(some))
+
+    def test(self, fitted: Fitted, calibration: Calibration) -> Iterator[tuple[list[int], Columns, Columns]]:
+        """Of models that are calibrated already, a few at a time: the runs' positions, points and metrics."""
+        for some, part in self._parts(fitted):
+            points = part._test_points(fitted.select(some), calibration.select(some))
+            yield part.runs.tolist(), points, run_metrics(points, part._problems)
+
+    def _parts(self, fitted: Fitted) -> Iterator[tuple[Tensor, Self]]:
+        """The runs that are scored together, by their positions in `runs`."""
         sizes, block = self.rows.sizes, fitted.runs_at_once
         held_out = min(max(sizes.validation, sizes.calibration, 1), HELD_OUT_ROWS)
         count = block * max(1, self._at_once // (block * fitted.components * max(held_out, sizes.test)))
@@ -64,8 +76,7 @@ class Evaluation:
         for at, problem in enumerate(self._problems):
             by_transform.setdefault(problem.transform.name, []).append(at)
         for some in (some for alike in by_transform.values() for some in torch.tensor(alike).split(count)):
-            part = replace(self, runs=self.runs[some])
-            yield part._score_together(fitted.select(some), refitted and refitted.select(some))
+            yield some, replace(self, runs=self.runs[some])
 
     @property
     def _at_once(self) -> int:
@@ -130,7 +141,7 @@ class Evaluation:
         counts = torch.tensor([[getattr(problem, part).distinct] for problem in self._problems])
         return counts if counts.min() < FEW_ROWS else None
 
-    def _test_points(self, fitted: Fitted, calibration: Calibration) -> metrics.Columns:
+    def _test_points(self, fitted: Fitted, calibration: Calibration) -> Columns:
         pieces, scores = [], calibration.conformal_scores
         for positions in self.rows.positions("test").split(rows_to_score(fitted, len(self.runs), self._at_once)):
             predictive = in_original_units(calibration.apply(self._predict(fitted, positions)[0]), self._problems)
@@ -143,7 +154,7 @@ class Evaluation:
         return fitted.predict(x), y.double()
 
 
-def as_columns(points: dict[str, Tensor]) -> metrics.Columns:
+def as_columns(points: dict[str, Tensor]) -> Columns:
     return {name: value.to("cpu", torch.float64).numpy() for name, value in points.items()}
 
 

@@ -1,5 +1,6 @@
 """Saved models: one safetensors file for each shard, with tensors named `RUN_ID/GROUP/NAME`. Nothing is unpickled."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -11,16 +12,22 @@ from uqjobs.folder import Folder
 from uqjobs.store.attempts import Stored
 from uqjobs.sweep.runs import Run
 
+log = logging.getLogger("uqjobs")
+
 type Groups = dict[str, dict[str, Any]]  # `weights`, `calibration` and perhaps `before_refit`, each with named tensors
 
 
 class SavedRun(NamedTuple):
     attempt: str
     run_id: str
+    tested: frozenset[str] = frozenset()  # the further test sets that it has been scored on
 
 
 def trained_already(stored: Stored, runs: Iterable[Run]) -> dict[str, SavedRun]:
-    """For those runs whose training another run has done and saved, that run. They differ only in their scoring."""
+    """For those runs whose training is done and saved, the run that did it.
+
+    That is another run, which differs only in its scoring, or the run itself, if it lacks only further test sets.
+    """
     saved: dict[str, SavedRun] = {}
     for attempt in stored.attempts:
         if attempt.whole and attempt.has_weights:
@@ -28,7 +35,23 @@ def trained_already(stored: Stored, runs: Iterable[Run]) -> dict[str, SavedRun]:
             for training_id, run_id, status in zip(*columns, strict=True):
                 if training_id and status == "ok":
                     saved.setdefault(training_id, SavedRun(attempt.name, run_id))
-    return {run.run_id: found for run in runs if (found := saved.get(run.training_id or ""))} if saved else {}
+
+    def source_of(run: Run) -> SavedRun | None:
+        if stored.lacks_tests(run) and (own := stored.winners[run.run_id].attempt).whole and own.has_weights:
+            return SavedRun(own.name, run.run_id, stored.tested.get(run.run_id, frozenset()))
+        return saved.get(run.training_id or "")
+
+    return {run.run_id: found for run in runs if (found := source_of(run))} if saved else {}
+
+
+def name_retrained(stored: Stored, runs: Iterable[Run], to_train: Collection[str]) -> None:
+    """Say so if finished runs are among those to train because they lack further test sets."""
+    if again := {run.run_id for run in runs if run.run_id in to_train and stored.lacks_tests(run)}:
+        log.warning(
+            "%s finished runs are trained again, as new test sets need their models and those were not saved. With "
+            "`save_models: true`, test sets can be added later without training.",
+            f"{len(again):,}",
+        )
 
 
 def read_models(folder: Folder, attempt: str, run_ids: Collection[str]) -> dict[str, Groups]:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from uqjobs.folder import Folder
-from uqjobs.store import schema
-from uqjobs.store.attempts import read_sound, read_stored
+from uqjobs.store import further_tests, schema
+from uqjobs.store.attempts import read_sound, read_stored, read_test_scores
 from uqjobs.store.failures import latest_by_run, read_failures
 from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.runs import Setting, Sweep
@@ -44,8 +44,8 @@ def runs_of(folder: Folder, sweep: Sweep) -> pd.DataFrame:
             incomplete += stored.status_of(run) is None
     if incomplete:
         log.warning(
-            "%d runs have scores but lack their predictions, curves or weights. `uqjobs status` counts them as "
-            "missing, and running the sweep again recomputes them.",
+            "%d runs have scores but lack their predictions, curves, weights or further test sets. `uqjobs status` "
+            "counts them as missing, and running the sweep again recomputes them.",
             incomplete,
         )
 
@@ -64,6 +64,49 @@ def load_predictions(directory: str | Path, runs: pd.DataFrame | None = None) ->
 def load_curves(directory: str | Path, runs: pd.DataFrame | None = None) -> pd.DataFrame:
     """The learning curves of `runs`, which are rows of `load_runs` (by default all of them)."""
     return _load_details(directory, runs, Folder(Path(directory)).curves, schema.CURVES)
+
+
+def load_tests(directory: str | Path, runs: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The metrics of `runs`, which are rows of `load_runs` (by default all), on each further test set and severity."""
+    folder = Folder(Path(directory))
+    sweep = read_manifest(folder)
+    return tests_of(folder, sweep, runs_of(folder, sweep) if runs is None else runs)
+
+
+def tests_of(folder: Folder, sweep: Sweep, runs: pd.DataFrame) -> pd.DataFrame:
+    return _scored_tests(folder, sweep, runs).drop(columns=["test_id", "attempt", "file"])
+
+
+def load_test_predictions(directory: str | Path, runs: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row for each point of each further test set and severity, for `runs` (by default all of them)."""
+    folder = Folder(Path(directory))
+    sweep = read_manifest(folder)
+    scored = _scored_tests(folder, sweep, runs_of(folder, sweep) if runs is None else runs)
+    keys = scored[["run_id", "test_id", "file", "test", "severity"]].drop_duplicates()
+    points = _details(keys, "file", folder.test_predictions, further_tests.PREDICTIONS, marked=True)
+    return keys.merge(points, on=["run_id", "test_id", "file"]).drop(columns=["test_id", "attempt", "file"])
+
+
+def _scored_tests(folder: Folder, sweep: Sweep, runs: pd.DataFrame) -> pd.DataFrame:
+    """Where a run was trained twice, the scores of the model that `load_runs` shows come first."""
+    tables = [_marked(further_tests.SCORES.empty_table(), "")]
+    tables += [
+        _marked(schema.conformed(rows, further_tests.SCORES), name) for name, rows in read_test_scores(folder, [])
+    ]
+    stored = pa.concat_tables(tables).to_pandas()
+    is_shown = stored["attempt"] == stored["run_id"].map(dict(zip(runs["run_id"], runs["attempt"], strict=True)))
+    stored = pd.concat([stored[is_shown], stored[~is_shown]]).drop_duplicates(["run_id", "test_id"])
+    tests = {setting.digest: setting.data.tests for setting in sweep.settings}
+    planned = pd.DataFrame(
+        [(digest, test.digest, test.name, test.kind, test.severity) for digest, each in tests.items() for test in each],
+        columns=["setting", "test_id", "test", "kind", "severity"],
+    ).astype({"severity": float})
+    described = runs[["run_id", "dataset", "method", "setting", "split", "seed"]]
+    return described.merge(planned, on="setting").merge(stored, on=["run_id", "test_id"])
+
+
+def _marked(rows: pa.Table, file: str) -> pa.Table:
+    return rows.append_column("file", pa.repeat(file, len(rows)))
 
 
 def load_failures(directory: str | Path) -> pd.DataFrame:
@@ -95,7 +138,10 @@ def _describe(settings: Sequence[Setting]) -> pd.DataFrame:
     taken = {*schema.RUNS.names, "setting"}  # a user's own method may have a field called `path`
     return pd.DataFrame(
         {"dataset": setting.dataset, "method": setting.label, "setting": setting.digest}
-        | {f"method.{key}" if key in taken else key: _hashable(value) for key, value in setting.axes.items()}
+        | {
+            f"method.{key}" if key in taken else key: _hashable(value)
+            for key, value in (*setting.compared.items(), *setting.axes.items())
+        }
         for setting in settings
     )
 
@@ -106,17 +152,20 @@ def _hashable(value: Any) -> Any:
 
 
 def _load_details(directory: str | Path, runs: pd.DataFrame | None, table: Path, columns: pa.Schema) -> pd.DataFrame:
-    if runs is None:
-        runs = load_runs(directory)
-    parts = [columns.empty_table()]
-    for attempt, run_ids in runs.groupby("attempt")["run_id"]:
-        path = table / f"{attempt}.parquet"
+    return _details(load_runs(directory) if runs is None else runs, "attempt", table, columns)
+
+
+def _details(runs: pd.DataFrame, by: str, table: Path, columns: pa.Schema, marked: bool = False) -> pd.DataFrame:
+    """The column `by` names each run's file. With `marked`, the rows say which `file` they are from."""
+    parts = [("", columns.empty_table())]
+    for name, run_ids in runs.groupby(by)["run_id"]:
+        path = table / f"{name}.parquet"
         wanted = pa.array(run_ids.tolist(), pa.string())
         found = read_sound(partial(_read_rows, run_ids=wanted), path, damaged=[])
         if found is None:
             log.warning("%s is damaged or missing and was left out. Run the sweep without it to recompute it.", path)
-        parts += [schema.conformed(rows, columns) for rows in found or ()]
-    return pa.concat_tables(parts).to_pandas()
+        parts += [(path.stem, schema.conformed(rows, columns)) for rows in found or ()]
+    return pa.concat_tables(_marked(rows, name) if marked else rows for name, rows in parts).to_pandas()
 
 
 def _read_rows(path: Path, run_ids: pa.Array) -> list[pa.Table]:

@@ -5,8 +5,10 @@ import os
 import re
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,12 +34,13 @@ def write_shard(
     predictions: pa.Table,
     curves: pa.Table,
     models: bytes | None = None,
+    attempt: str | None = None,
 ) -> None:
     """Store finished runs. Columns that a row leaves out are null; `models` is a safetensors file.
 
     The shard in `runs/` is the only proof of success, so it is written last.
     """
-    attempt = unique_name()
+    attempt = attempt or unique_name()
     provenance = {
         "uqjobs_version": version("uqjobs"),
         "host": socket.gethostname(),
@@ -49,16 +52,19 @@ def write_shard(
     if models is not None:
         write_atomically(folder.model(attempt), models)
     runs = pa.Table.from_pylist([{**row, **provenance} for row in rows], schema=schema.RUNS)
-    _write(predictions.cast(schema.PREDICTIONS), folder.predictions / f"{attempt}.parquet")
-    _write(curves.cast(schema.CURVES), folder.curves / f"{attempt}.parquet")
-    _write(runs, folder.runs / f"{attempt}.parquet")
+    tables = {folder.predictions: predictions.cast(schema.PREDICTIONS), folder.curves: curves.cast(schema.CURVES)}
+    for directory, table in (*tables.items(), (folder.runs, runs)):
+        with writing(directory / f"{attempt}.parquet", table.schema) as write:
+            write(table)
 
 
-def _write(table: pa.Table, path: Path) -> None:
-    with atomically(path) as temporary:
-        # Trying a dictionary on columns of distinct floats would be most of the writing time.
-        text_columns = [column.name for column in table.schema if column.type == pa.string()]
-        pq.write_table(table, temporary, use_dictionary=text_columns, row_group_size=65_536)
+@contextmanager
+def writing(path: Path, columns: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """Yield a function that appends rows to a Parquet file, which appears if the block succeeds."""
+    # Trying a dictionary on columns of distinct floats would be most of the writing time.
+    text_columns = [column.name for column in columns if column.type == pa.string()]
+    with atomically(path) as temporary, pq.ParquetWriter(temporary, columns, use_dictionary=text_columns) as writer:
+        yield partial(writer.write_table, row_group_size=65_536)
 
 
 def check_ours(folder: Folder) -> None:
@@ -92,7 +98,7 @@ def mark_ours(folder: Folder) -> None:
 def set_aside_damage(folder: Folder, stored: Stored) -> None:
     """Move each damaged file to `damaged/` with the rest of its attempt, so that every table loses the same runs."""
     for damaged in stored.damaged:
-        for path in folder.files_of(damaged.stem):
+        for path in (*folder.files_of(damaged.stem), *folder.test_files_of(damaged.stem)):
             if path.exists():
                 folder.set_aside(path)
         log.warning("%s is damaged. It was moved to %s, and its runs will be recomputed.", damaged, folder.damaged)
@@ -100,15 +106,16 @@ def set_aside_damage(folder: Folder, stored: Stored) -> None:
 
 def remove_leftovers(folder: Folder) -> None:
     """Delete old temporary files, and old predictions, curves and weights whose shard was never written."""
-    shards = {path.stem for path in files_in(folder.runs, "*.parquet")}
-    details = (folder.predictions, folder.curves, folder.models)
+    proofs = (folder.runs, folder.test_scores)
+    shards = {path.stem for table in proofs for path in files_in(table, "*.parquet")}
+    details = (folder.predictions, folder.curves, folder.models, folder.test_predictions)
     leftovers = [
         path
         for table in details
         for path in files_in(table, "*")
         if path.stem not in shards and re.fullmatch(UNIQUE_NAME, path.stem)
     ]
-    for table in (folder.runs, folder.checkpoints, folder.data, *details):
+    for table in (*proofs, folder.checkpoints, folder.data, *details):
         leftovers += files_in(table, f".{'[0-9a-f]' * 32}.tmp")
     for path in leftovers:
         if_present(_remove_if_abandoned, path)

@@ -1,4 +1,8 @@
-"""Values that stand for many: `{grid: [...]}`, `{uniform: [a, b]}` and `{loguniform: [a, b]}`, at any depth."""
+"""Values that stand for many, at any depth.
+
+`{grid: [...]}`, `{uniform: [a, b]}` and `{loguniform: [a, b]}` are tuned. `{compare: [...]}` expands like a grid, and
+each of its values is reported.
+"""
 
 import json
 import math
@@ -10,7 +14,8 @@ from uqjobs.digests import digest_of
 from uqjobs.errors import InputError
 
 RANDOM = ("uniform", "loguniform")
-KINDS = ("grid", *RANDOM)
+LISTED, TUNED = ("grid", "compare"), ("grid", *RANDOM)
+KINDS = (*LISTED, *RANDOM)
 
 
 class Drawn(float):
@@ -21,13 +26,20 @@ def axis_kind(value: Any) -> str | None:
     return next((kind for kind in KINDS if kind in value), None) if isinstance(value, dict) else None
 
 
+def options_of(value: Any) -> list[Any] | None:
+    """The values of a grid or a comparison."""
+    return value[kind] if (kind := axis_kind(value)) in LISTED else None
+
+
 def check_axes(value: Any, path: str) -> None:
     kind = axis_kind(value)
     if kind and len(value) > 1:
         other = next(key for key in value if key != kind)
         raise InputError(f"{path}: `{kind}` must stand alone, but has {other!r} beside it.")
-    if kind == "grid":
-        _check_grid(value[kind], path)
+    if kind == "compare" and path == "data":
+        raise InputError("data: data sets are always reported apart, so give them as a list, without `compare`.")
+    if kind in LISTED:
+        _check_options(value[kind], "grid" if kind == "grid" else "comparison", path)
     elif kind:
         _check_range(value[kind], kind, path)
     for key, child in _children(value):
@@ -40,16 +52,16 @@ def has_axis(value: Any, kinds: tuple[str, ...] = KINDS) -> bool:
 
 def count(value: Any) -> int:
     """How many values `expand` gives, without making them."""
-    if axis_kind(value) == "grid":
-        return sum(map(count, value["grid"]))
+    if options := options_of(value):
+        return sum(map(count, options))
     return math.prod(count(child) for _, child in _children(value))
 
 
 def expand(value: Any, key: str, sample: int) -> list[Any]:
     """Every combination of the grids in `value`, with the draws of one sample. `key` names it, as in `train.lr`."""
-    if (kind := axis_kind(value)) == "grid":
-        return [each for option in value["grid"] for each in expand(option, key, sample)]
-    if kind:
+    if options := options_of(value):
+        return [each for option in options for each in expand(option, key, sample)]
+    if kind := axis_kind(value):
         return [_draw(kind, value[kind], key, sample)]
     if not isinstance(value, dict | list):
         return [value]
@@ -73,14 +85,14 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(value)
 
 
-def _check_grid(options: Any, path: str) -> None:
+def _check_options(options: Any, what: str, path: str) -> None:
     if not isinstance(options, list) or not options:
-        raise InputError(f"{path}: a grid needs a list of one or more values, not {json.dumps(options)}.")
+        raise InputError(f"{path}: a {what} needs a list of one or more values, not {json.dumps(options)}.")
     seen = set()
     for option in options:
         text = json.dumps(float(option) if type(option) is int else option, sort_keys=True)
         if text in seen:
-            raise InputError(f"{path}: the grid has the value {json.dumps(option)} twice.")
+            raise InputError(f"{path}: the {what} has the value {json.dumps(option)} twice.")
         seen.add(text)
 
 

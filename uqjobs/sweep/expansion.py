@@ -13,14 +13,14 @@ from uqjobs.data.sources import Sources
 from uqjobs.errors import InputError
 from uqjobs.methods.catalog import CATALOG, REVISIONS, MethodSettings, network_methods
 from uqjobs.methods.networks.settings import ModelSettings, TabularSettings
-from uqjobs.sweep.axes import axis_kind
+from uqjobs.sweep.axes import axis_kind, options_of
 from uqjobs.sweep.defaults import TabularTraining
 from uqjobs.sweep.document import Document
 from uqjobs.sweep.identity import setting_digest
 from uqjobs.sweep.runs import Setting, Sweep
 from uqjobs.sweep.sections import Section, alternatives, merge_model, merge_train
 from uqjobs.sweep.training import TrainSettings
-from uqjobs.sweep.variants import OVERRIDABLE, Variant, Variants, data_variants
+from uqjobs.sweep.variants import OVERRIDABLE, Variant, Variants, data_variants, name_ending
 
 MAX_RUNS = 1_000_000
 MAX_SETTINGS = 100_000
@@ -49,14 +49,15 @@ def expand_sweep(document: Document, sources: Sources, variants: Variants) -> Sw
     names: set[str] = set()
     runs = 0
     for entry, blocks in plan:
-        for data in data_variants(entry, document.samples):
+        for data, apart in data_variants(entry, document.samples):
             if data.name in names:
                 raise InputError(f"{entry.path}: two data sets are called {data.name!r}. {_naming_advice(data)}")
             names.add(data.name)
-            for setting in _settings_on(_DataSet(data, entry, sources), blocks, document, variants):
+            for setting in _settings_on(_DataSet(data, apart, entry, sources), blocks, document, variants):
                 if settings.setdefault((setting.dataset, setting.label, setting.digest), setting) is setting:
                     runs += len(setting.data.sizes) * len(seeds)
                     _check_limit(runs, MAX_RUNS, "runs")
+    _check_reported_apart(settings.values())
     return Sweep(document.name, seeds, list(settings.values()))
 
 
@@ -115,11 +116,12 @@ def _by_kind(label: str, method: Section) -> tuple[Section | None, Section | Non
     if "estimator" in method.values:
         return None, method
     written, fitted = method.values.get("method", label), [name for name in CATALOG if name not in network_methods()]
-    names = written["grid"] if axis_kind(written) == "grid" else [written]
+    names = options_of(written) or [written]
     kinds = [name for name in names if name not in fitted], [name for name in names if name in fitted]
     if not all(kinds):
         return (None, method) if kinds[1] else (method, None)
-    networks, estimators = (replace(method, values={**method.values, "method": {"grid": kind}}) for kind in kinds)
+    axis = axis_kind(written)
+    networks, estimators = (replace(method, values={**method.values, "method": {axis: kind}}) for kind in kinds)
     return networks, estimators
 
 
@@ -133,8 +135,9 @@ def _check_names_no_network(method: Section) -> None:
 class _DataSet:
     """One data set, which gains calibration rows for the methods that need them."""
 
-    def __init__(self, settings: DataSettings, section: Section, sources: Sources) -> None:
+    def __init__(self, settings: DataSettings, apart: dict[str, Any], section: Section, sources: Sources) -> None:
         self.settings, self.section, self._sources = settings, section, sources
+        self.compared, self.ending = {f"data.{key}": value for key, value in apart.items()}, name_ending(apart)
         self._references: dict[float, DataRef] = {}
 
     def reference_for(self, method: MethodSettings) -> DataRef:
@@ -159,10 +162,11 @@ def _settings_on(
         for sample in range(block.samples(document)):
             for model, train, method in _points(data, block, sample, variants):
                 reference = data.reference_for(method.settings)
+                ending = name_ending(compared := model.compared | train.compared | method.compared)
                 yield Setting(
                     setting_digest(reference.digest, model.digest, train.digest, method.digest),
                     data.settings.name,
-                    block.label,
+                    block.label + ending,
                     reference,
                     model.settings,
                     train.settings,
@@ -174,6 +178,9 @@ def _settings_on(
                     training_digest=setting_digest(
                         reference.digest, model.digest, train.digest, method.training_digest
                     ),
+                    compared=compared | data.compared,
+                    dataset_ending=data.ending,
+                    label_ending=ending,
                 )
 
 
@@ -224,6 +231,21 @@ def _check_calibration_rows(data: _DataSet, reference: DataRef, method: Variant[
             f"{method.section.path_of('calibrate')}: {calibrate} needs {needed} or more calibration rows{purpose}, "
             f"but {data.settings.name} has {rows}. Raise {data.section.path_of('calibration')}."
         )
+
+
+def _check_reported_apart(settings: Iterable[Setting]) -> None:
+    """Settings that share a label are chosen among, and those that share their runs are scored together."""
+    by_label: dict[tuple[str, str], Setting] = {}
+    by_digest: dict[str, Setting] = {}
+    for setting in settings:
+        other = by_label.setdefault((setting.dataset, setting.label), setting)
+        if (other.base_label, other.compared) != (setting.base_label, setting.compared):
+            raise InputError(f"methods: two would be called {setting.label!r}. Give each a label of its own.")
+        if (other := by_digest.setdefault(setting.digest, setting)).data.tests != setting.data.tests:
+            raise InputError(
+                f"data: {other.dataset!r} and {setting.dataset!r} train the same models, but differ in `tests`. "
+                "Keep one, with all the test sets, and give severities as a plain list."
+            )
 
 
 def _check_limit(count: int, limit: int, what: str) -> None:

@@ -1,11 +1,12 @@
 """The expanded sweep as JSON. Reading it needs neither the sweep file, the data nor the user's code."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from uqjobs.data.layout import Span
-from uqjobs.data.problem import RECIPE, DataRef, Sizes
+from uqjobs.data.problem import RECIPE, DataRef, FurtherTest, Sizes
 from uqjobs.data.settings import DATA_KINDS
 from uqjobs.data.transforms import Transform
 from uqjobs.digests import as_stored
@@ -98,8 +99,9 @@ def _sweep(stored: dict[str, Any]) -> Sweep:
 
 
 def _data_to_json(data: DataRef) -> dict[str, Any]:
-    transforms = [vars(transform) for transform in data.transforms]
-    return vars(data) | {"settings": data.settings.model_dump(mode="json"), "transforms": transforms}
+    stored = {field.name: getattr(data, field.name) for field in fields(data)}
+    records = {name: list(map(vars, stored[name])) for name in ("transforms", "tests")}
+    return stored | records | {"settings": data.settings.model_dump(mode="json")}
 
 
 def _data_from_json(data: dict[str, Any], version: int) -> DataRef:
@@ -113,6 +115,7 @@ def _data_from_json(data: dict[str, Any], version: int) -> DataRef:
         "left_out": tuple(map(tuple, data.get("left_out", ()))),
         "layouts": tuple(tuple(Span(*span) for span in layout) for layout in data.get("layouts", ())),
         "transforms": tuple(Transform(**transform) for transform in data.get("transforms", ())),
+        "tests": tuple(FurtherTest(**test | {"features": tuple(test["features"])}) for test in data.get("tests", ())),
     }
     reference = DataRef(**data | rebuilt)
     if reference.recipe > RECIPE:

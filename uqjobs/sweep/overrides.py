@@ -81,7 +81,9 @@ def _position(items: list[Any], parts: list[str], parent: str, is_removal: bool)
     names = [_name(entry) for entry in items]
     if part in names and (len(parts) > 1 or is_removal):
         return names.index(part)
-    is_key = part in ("model", "train", "indices") or any(isinstance(entry, dict) and part in entry for entry in items)
+    is_key = part in ("model", "train", "indices", "tests") or any(
+        isinstance(entry, dict) and part in entry for entry in items
+    )
     if not is_key and (len(parts) > 1 or is_removal):
         raise InputError(f"No data entry is called {part!r}. {suggest(part, names)}")
     return None

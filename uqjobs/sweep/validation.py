@@ -3,9 +3,10 @@
 import json
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic.fields import FieldInfo
 
 from uqjobs.errors import InputError, suggest
 from uqjobs.sweep.axes import KINDS, Drawn
@@ -50,7 +51,10 @@ def _explain(
     field = schema.model_fields.get(key)
     leaves = list(_leaves(field.annotation)) if field else []
     nested = next((leaf for leaf in leaves if isinstance(leaf, type) and issubclass(leaf, BaseModel)), None)
-    if nested and inner:
+    if nested and inner and field and get_origin(field.annotation) is dict:  # named entries, perhaps written short
+        entry = _before_validation(field, values[key])[fault["loc"][1]]
+        validate(nested, entry, lambda name: f"{path_of(key)}.{inner[0]}.{name}".rstrip("."))
+    elif nested and inner:
         validate(nested, values[key], lambda name: f"{path_of(key)}.{name}".rstrip("."))
     if fault["type"] == "extra_forbidden":
         return f"{path_of(key)}: unknown key. {suggest(key, [*schema.model_fields, *others])}"
@@ -66,6 +70,12 @@ def _explain(
         _reason(each) for each in faults if each["loc"][:1] == (key,) and each["type"] != "too_short"
     )
     return f"{start}: {', or '.join(reasons) or _reason(fault)}.{_hint(value, fault['type'], leaves)}"
+
+
+def _before_validation(field: FieldInfo, value: Any) -> Any:
+    for mark in field.metadata:
+        value = cast(Any, mark.func)(value) if isinstance(mark, BeforeValidator) else value
+    return value
 
 
 def _reason(fault: Any) -> str:

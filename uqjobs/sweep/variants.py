@@ -39,6 +39,7 @@ class Variant[S: Settings]:
     settings: S
     digest: str
     axes: dict[str, Any]
+    compared: dict[str, Any]
     code: dict[str, str]
     section: Section
     training_digest: str
@@ -79,7 +80,7 @@ class Variants:
     def _variants[S: Settings](
         self, points: list[S], section: Section, prefix: str, code_key: str = ""
     ) -> list[Variant[S]]:
-        searched = section.searched()
+        searched, compared = section.searched(), section.compared()
         variants = []
         for settings in points:
             code = {}
@@ -87,11 +88,12 @@ class Variants:
                 reference = getattr(settings, code_key)
                 code[reference] = self._snapshot(reference, section.path_of(code_key))
             values = settings.model_dump(mode="json", include=set(searched))
-            axes = {prefix + key: values[key] for key in searched}
+            axes = {prefix + key: values[key] for key in searched if key not in compared}
+            reported = {prefix + key: values[key] for key in compared}
             digests = {reference: snapshot.digest for reference, snapshot in code.items()}
             digest = section_digest(settings, code)
             trained = training_digest(settings, code) if isinstance(settings, MethodSettings) else digest
-            variants.append(Variant(settings, digest, axes, digests, section, trained))
+            variants.append(Variant(settings, digest, axes, reported, digests, section, trained))
         return variants
 
     def _snapshot(self, reference: str, path: str) -> own_code.Snapshot:
@@ -103,8 +105,8 @@ class Variants:
         return self.snapshots[reference]
 
 
-def data_variants(section: Section, samples: int) -> Iterator[DataSettings]:
-    """Each point is a data set of its own, named after the values that set it apart."""
+def data_variants(section: Section, samples: int) -> Iterator[tuple[DataSettings, dict[str, Any]]]:
+    """Each point is a data set of its own. It comes with the values that set it apart, which end its name."""
     searched = [key for key in section.searched() if key not in ("kind", "name", "dataset", "path", "loader")]
     draws = range(samples if section.is_random() else 1)
     points = (_data(point, section) for sample in draws for point in section.points("data", sample))
@@ -115,8 +117,13 @@ def data_variants(section: Section, samples: int) -> Iterator[DataSettings]:
         name = settings.name or _default_name(settings)
         if not is_one_line(name):
             raise InputError(f"{section.path_of('name')}: {name!r} must be one line of visible text.")
-        text = ", ".join(f"{key}={_brief(taken[index])}" for key, taken in apart)
-        yield settings.model_copy(update={"name": f"{name} ({text})" if text else name})
+        values_apart = {key: taken[index] for key, taken in apart}
+        yield settings.model_copy(update={"name": name + name_ending(values_apart)}), values_apart
+
+
+def name_ending(values: dict[str, Any]) -> str:
+    """What a data set's name or a method's label gains from the values that it is reported at."""
+    return f" ({', '.join(f'{key}={_brief(value)}' for key, value in values.items())})" if values else ""
 
 
 def _differing(key: str, values: list[Any]) -> list[tuple[str, list[Any]]]:
@@ -208,4 +215,4 @@ def _default_name(settings: Any) -> str:
 
 
 def _brief(value: Any) -> str:
-    return value if isinstance(value, str) else shown(value)
+    return value if isinstance(value, str) and is_one_line(value) else shown(value)

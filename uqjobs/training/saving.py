@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from uqjobs.folder import Folder
+from uqjobs.folder import Folder, unique_name
 from uqjobs.methods.catalog import EstimatorSettings, MethodSettings
 from uqjobs.scoring.evaluation import Evaluation, Scored
 from uqjobs.scoring.fitted import Fitted
@@ -21,6 +21,7 @@ from uqjobs.scoring.rows import Rows
 from uqjobs.store import schema
 from uqjobs.store.shards import write_shard
 from uqjobs.sweep.runs import Run, Setting
+from uqjobs.training.further_tests import Calibrated, Pack, predictions_table, store_tests, tests_of
 from uqjobs.training.loading import load_method
 
 
@@ -52,10 +53,16 @@ def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None
                     models |= named_tensors(runs[run].run_id, part, index)
             else:
                 rows[run] |= {"diverged_what": "validation score", "diverged_stage": "scoring"}
-        table = _predictions(trained, part)
+        positions = part.runs.tolist()
+        problems = [trained.rows.problems[run] for run in positions]
+        table = predictions_table([runs[run].run_id for run in positions], problems, part.points)
         tables.append(table if part.healthy.all() else table.filter(part.healthy.repeat(trained.rows.sizes.test)))
+    attempt = unique_name()
+    if tests := tests_of(runs):
+        pack = Pack(runs, trained.rows.problems, [attempt] * len(runs), trained.rows.device, narrowing)
+        store_tests(folder, pack, [_healthy(part) for part in scored if part.healthy.any()], tests)
     wants_models = any(run.setting.save_model for run in runs)
-    write_shard(folder, rows, pa.concat_tables(tables), trained.curves, save(models) if wants_models else None)
+    write_shard(folder, rows, pa.concat_tables(tables), trained.curves, save(models) if wants_models else None, attempt)
 
 
 def method_as_scored(folder: Folder, setting: Setting) -> MethodSettings:
@@ -103,14 +110,6 @@ def _rows(trained: Trained, scoring_seconds: float) -> list[dict[str, Any]]:
     ]
 
 
-def _predictions(trained: Trained, part: Scored) -> pa.Table:
-    problems, points = [trained.rows.problems[run] for run in part.runs.tolist()], trained.rows.sizes.test
-    shifted = [problem.ood for problem in problems if problem.ood is not None]
-    columns = {
-        "run_id": run_id_column(trained.runs, part.runs.numpy().repeat(points)),
-        "point": np.concatenate([problem.test.rows for problem in problems]),
-        "y": np.concatenate([problem.test.y for problem in problems]),
-        "ood": np.concatenate(shifted) if shifted else pa.nulls(len(problems) * points),
-        **{name: values.ravel() for name, values in part.points.items()},
-    }
-    return pa.table({name: columns[name] for name in schema.PREDICTIONS.names}).cast(schema.PREDICTIONS)
+def _healthy(part: Scored) -> Calibrated:
+    some = torch.from_numpy(np.flatnonzero(part.healthy))
+    return Calibrated(part.runs[some], part.final.select(some), part.calibration.select(some))

@@ -7,6 +7,7 @@ from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.planned_runs import describe_counts
 from uqjobs.analysis.selection import MANY_TIES
 from uqjobs.analysis.text.claims import percent_range
+from uqjobs.analysis.text.experiments import further_test_sentences, transform_sentences
 from uqjobs.analysis.text.training import describe_training
 from uqjobs.analysis.text.wording import counted, listing, span, value_text
 from uqjobs.data.problem import FEW_ROWS, DataRef, Sizes
@@ -80,7 +81,8 @@ def _data(findings: Findings, comparison: Comparison) -> str:
     if data.standardize and max(recipes) > 1:
         scaling += " Feature values far outside the usual range of those rows were compressed first"
         scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
-    return f"{text} {scaling}"
+    transform = transform_sentences({each.data.digest: each.data for each in settings}.values(), splits)
+    return " ".join([text, scaling, *transform, *further_test_sentences(comparison.data)])
 
 
 def _shift(comparison: Comparison, data: RowSettings) -> Iterator[str]:
@@ -106,7 +108,12 @@ def _unused_rows(data: DataRef, sizes: list[Sizes]) -> Iterator[str]:
         total = data.rows + sum(count for _, count in data.left_out)
         yield f"Of the table's {total:,} rows, {data.rows:,} were kept. Left out: {reasons}."
     unnamed = {data.rows - size.train - size.validation - size.calibration - size.test for size in sizes}
-    if any(unnamed):
+    if any(unnamed) and getattr(data.settings, "train_size", "all") != "all":
+        yield (
+            f"In each split, the rows for training and validation were a random subset, which every larger size "
+            f"contains, and {span(unnamed)} of the {data.rows:,} rows were not used."
+        )
+    elif any(unnamed):
         yield f"In each split, {span(unnamed)} of the {data.rows:,} rows are in no index file, and were not used."
     elif not data.left_out:
         yield f"All {data.rows:,} rows were used."
