@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
-from uqjobs.stacking.rewrites import COMPILED_REWRITES, CPU_PRODUCTS
+from uqjobs.stacking.rewrites import COMPILED_REWRITES
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
 
@@ -63,12 +63,3 @@ def test_erfinv_is_accurate_over_every_value_that_noise_can_take():
     torch.testing.assert_close(
         COMPILED_REWRITES[torch.ops.aten.erfinv.default](x), x.double().erfinv().float(), rtol=1e-6, atol=0
     )
-
-
-def test_large_products_are_right_in_any_layout():
-    generator = torch.Generator().manual_seed(0)
-    left, right, bias = (torch.randn(shape, generator=generator) for shape in [(200, 150), (150, 170), (170,)])
-    for a in (left, left.T.contiguous().T):
-        for b in (right, right.T.contiguous().T):
-            found = CPU_PRODUCTS[torch.ops.aten.addmm.default](bias, a, b)
-            torch.testing.assert_close(found, (a.double() @ b.double() + bias).float(), rtol=0, atol=1e-4)

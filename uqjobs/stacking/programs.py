@@ -13,7 +13,8 @@ from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
 from uqjobs.stacking.devices import LANES, Device
 from uqjobs.stacking.lanes import InLanes
-from uqjobs.stacking.rewrites import COMPILED_REWRITES, CPU_PRODUCTS, CUDA_PRODUCTS, FUNCTIONAL_REWRITES, REWRITES
+from uqjobs.stacking.products import CPU_PRODUCTS, CUDA_PRODUCTS
+from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
 from uqjobs.stacking.torch_internals import below_autograd
 from uqjobs.stacking.tracing import Program, move_to, simplify, trace
 from uqjobs.stacking.verification import verify

@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from uqjobs.stacking.products import as_operator, product
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.weights import Slots
 
@@ -109,16 +110,22 @@ class Muon(Optimizer):
     def update(
         self, parameters: Tensor, gradient: Tensor, moments: Sequence[Tensor], weight_decay: Tensor, clock: Clock
     ) -> tuple[Tensor, ...]:
+        shapes = self.slots.shapes
+        matrices = [name for name, shape in shapes.items() if len(shape) == 2 and name not in self.undecayed]
         vectors = [self.slots.split(v) for v in (self.decayed(parameters, weight_decay, clock), gradient, *moments)]
         updated = {}
-        for name, shape in self.slots.shapes.items():
+        for name in matrices:
             value, slope, first, second = (parts[name] for parts in vectors)
-            if len(shape) == 2 and name not in self.undecayed:
-                first = torch.lerp(first, slope, 1 - self.momentum)
-                direction = _orthogonalised(torch.lerp(slope, first, self.momentum))
-                updated[name] = value - clock["lr"] * (0.2 * math.sqrt(max(shape))) * direction, first, second
-            else:
-                updated[name] = _adam(value, slope, (first, second), BETA1, clock)
+            first = torch.lerp(first, slope, 1 - self.momentum)
+            direction = _orthogonalised(torch.lerp(slope, first, self.momentum))
+            rate = clock["lr"] * (-0.2 * math.sqrt(max(shapes[name])))
+            updated[name] = torch.addcmul(value, rate, direction), first, second
+        # The others as one vector, since they are many and small.
+        others = Slots.of({name: value for name, value in vectors[0].items() if name not in matrices})
+        if others.size:
+            value, slope, first, second = map(others.join, vectors)
+            results = [others.split(vector) for vector in _adam(value, slope, (first, second), BETA1, clock)]
+            updated |= {name: (results[0][name], results[1][name], results[2][name]) for name in others.shapes}
         return self.slots.join_each(updated, len(parameters))
 
 
@@ -133,13 +140,24 @@ def _adam(
     return parameters - clock["step_size"] * first / (second.sqrt() * clock["correction"] + EPSILON), first, second
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
+def _newton_schulz(matrices: Tensor) -> Tensor:
     """torch rounds to bfloat16 here. That is slow on most processors, and no two paths would agree."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
     linear, cubic, quintic = QUINTIC
-    matrix = matrix / matrix.square().sum().sqrt().clamp(min=LEAST_NORM)
+    is_tall = matrices.shape[-2] > matrices.shape[-1]
+    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=LEAST_NORM)
     for _ in range(ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = linear * matrix + (cubic * gram + quintic * (gram @ gram)) @ matrix
-    return matrix
+        # Given one array twice, numpy takes a route that is several times slower.
+        other = matrices.clone().mT if matrices.is_cpu else matrices.mT
+        gram = product(other, matrices) if is_tall else product(matrices, other)
+        factor = gram * quintic
+        factor.diagonal(0, -2, -1).add_(cubic)
+        factor = product(factor, gram)
+        factor.diagonal(0, -2, -1).add_(linear)
+        matrices = product(matrices, factor) if is_tall else product(factor, matrices)
+    return matrices
+
+
+# As one operator, or the compiler would build a kernel between every two of its products, at a second each.
+_orthogonalised = as_operator(
+    _newton_schulz, "orthogonalised(Tensor matrices) -> Tensor", lambda m: m.new_empty(m.shape)
+)

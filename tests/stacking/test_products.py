@@ -1,0 +1,53 @@
+from itertools import product as combinations
+
+import pytest
+import torch
+
+from uqjobs.stacking import products
+from uqjobs.stacking.products import CPU_PRODUCTS, product
+
+aten = torch.ops.aten
+
+
+def layouts(*shape):
+    """Dense, transposed, with gaps between the rows as in a batch beside its targets, and with one row repeated."""
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+    padded = torch.nn.functional.pad(values, (0, 1))[..., :-1]
+    return [values, values.mT.contiguous().mT, padded, padded.mT.contiguous().mT, values[..., :1, :].expand(shape)]
+
+
+@pytest.mark.parametrize("sizes", [(40, 30, 5), (200, 150, 170), (256, 300, 256)], ids=["narrow", "numpy", "oneDNN"])
+@pytest.mark.parametrize("networks", [(), (2,)], ids=["one", "stacked"])
+def test_a_product_is_right_in_any_layout(sizes, networks):
+    rows, inner, columns = sizes
+    for left, right in combinations(layouts(*networks, rows, inner), layouts(*networks, inner, columns)):
+        found = CPU_PRODUCTS[aten.bmm.default if networks else aten.mm.default](left, right)
+        assert found.is_contiguous()
+        torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
+
+
+def test_onednn_is_given_dense_operands_only(monkeypatch):
+    """Otherwise it takes its reference loop, which is a hundred times slower."""
+    dense = []
+
+    def noted(rows, weight):
+        dense.append(rows.is_contiguous() and (weight.is_contiguous() or weight.T.is_contiguous()))
+        return rows @ weight.T
+
+    monkeypatch.setattr(products, "onednn_linear", noted)
+    for left, right in combinations(layouts(256, 300), layouts(300, 256)):
+        product(left, right)
+        product(right.T, left.T)
+    assert dense == [True] * 50
+
+
+def test_a_networks_product_does_not_depend_on_its_block():
+    left, right = layouts(7, 64, 50)[0], layouts(7, 50, 33)[1]
+    assert torch.equal(product(left, right)[3], product(left[3:4], right[3:4])[0])
+    assert torch.equal(product(left, right)[3], product(left[3], right[3]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_diverged_network_raises_no_warning():
+    huge = torch.full((32, 32), 1e30)
+    assert product(huge, huge).isinf().all()
