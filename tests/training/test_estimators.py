@@ -206,7 +206,7 @@ def test_a_saved_estimator_is_given_back_and_scored_again_without_a_fit(sweep, t
     assert uqjobs.load_model(tmp_path / "out").estimator.slopes.shape == (2,)
     before = uqjobs.load_runs(tmp_path / "out")
     folder, (group,) = prepare(written, tmp_path / "out", "methods.own.calibrate=rescale")
-    saved = {run.run_id: SavedRun(**before.loc[run.seed, list(SavedRun._fields)]) for run in group.runs}
+    saved = {run.run_id: SavedRun(*before.loc[run.seed, ["attempt", "run_id"]]) for run in group.runs}
     assert len(score_again(folder, group.runs, saved)) == 2
     fresh = train(written, tmp_path / "fresh", "methods.own.calibrate=rescale")
     assert_same_metrics(uqjobs.load_runs(folder.root), fresh)

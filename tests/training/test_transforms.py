@@ -106,3 +106,16 @@ def test_splits_with_different_transforms_share_a_pack(tmp_path):
     for split in map(names.index, set(names)):
         model, rows = uqjobs.load_model(tmp_path / "out", split=split), uqjobs.load_split(tmp_path / "out", split=split)
         assert (model.predict(rows.test)["mean"] - rows.test["y"]).abs().mean() == pytest.approx(model.run["mae"])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("head", ["mixture", "quantile"])
+@pytest.mark.parametrize("transform", ["log", "nonnegative"])
+def test_a_gpu_scores_as_the_cpu_does(tmp_path, head, transform):
+    methods = {"ensemble": {"members": 2, "head": head, "calibrate": "conformal"}}
+    sweep = sweep_of(tmp_path, lognormal(300), methods, transform=transform, tests={"noise": 1})
+    found = []
+    for device in ("cpu", "cuda"):
+        runs = train(sweep, tmp_path / device, "train.steps=3", device=device)
+        found.append(pd.concat([runs, uqjobs.load_tests(tmp_path / device)])[["nll", "crps", "rmse", "width_90"]])
+    np.testing.assert_allclose(*found, rtol=1e-3)

@@ -1,6 +1,9 @@
 """The rows of some runs of one shape, as tensors on their device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,23 +15,23 @@ PARTS = ("train", "validation", "calibration", "test")  # in this order, so that
 
 
 class Rows:
-    """`problems` has one for each run. Runs that share the object share its table."""
+    """Runs with the same problem share a table, which holds the only copy of its inputs on the host."""
 
-    def __init__(self, problems: Sequence[Problem], sizes: Sizes, device: str) -> None:
-        self.problems, self.sizes, self.device = problems, sizes, device
-        distinct = {id(problem): problem for problem in problems}
-        table = torch.empty(len(distinct), sum(sizes[1:]), sizes.features + 1)
+    def __init__[Source: Hashable](
+        self, sources: Sequence[Source], load: Callable[[Source], Problem], sizes: Sizes, device: str
+    ) -> None:
+        """`sources` has one for each run. Each distinct one is loaded once, and copied before the next."""
+        self.sizes, self.device = sizes, device
+        tables = {source: position for position, source in enumerate(dict.fromkeys(sources))}
+        table = torch.empty(len(tables), sum(sizes[1:]), sizes.features + 1)
         self._targets = torch.empty(table.shape[:2], dtype=torch.float64)
-        self._distinct = list(distinct.values())
-        for rows, targets, problem in zip(table.numpy(), self._targets.numpy(), self._distinct, strict=True):
-            self._fill(rows, targets, problem)
+        self._distinct = list(map(self._moved, map(load, tables), table.numpy(), self._targets.numpy()))
         self.table = table.to(device)  # (tables, rows, features + 1), with the standardised target last
-        position = {key: index for index, key in enumerate(distinct)}
-        self._table_of_run = torch.tensor([position[id(problem)] for problem in problems])
-        self.table_of_run = self._table_of_run.to(device)
-        # (runs, 1) and standardised, or None unless the data tells it.
-        known = [[problem.standard_noise_var] for problem in problems]
-        self.noise_var = torch.tensor(known, dtype=torch.float64, device=device) if problems[0].noise_var else None
+        self._assign([tables[source] for source in sources])
+
+    def of_runs(self, runs: slice) -> Self:
+        (some := copy(self))._assign(self._table_of_run[runs].tolist())
+        return some
 
     def positions(self, part: str, most: int | None = None) -> Tensor:
         """Where a part's rows lie in a table: all of them, or at most so many, evenly spaced."""
@@ -51,8 +54,20 @@ class Rows:
         offsets = [np.log(problem.units_at(y)).mean() for problem, y in zip(self._distinct, targets, strict=True)]
         return torch.tensor(offsets, dtype=torch.float64)[self._table_of_run]
 
-    def _fill(self, table: np.ndarray, targets: np.ndarray, problem: Problem) -> None:
-        start = 0
-        for part in (getattr(problem, name) for name in PARTS if getattr(self.sizes, name)):
+    def _assign(self, table_of_run: Sequence[int]) -> None:
+        self.problems = [self._distinct[table] for table in table_of_run]  # one for each run
+        self._table_of_run = torch.tensor(table_of_run)
+        self.table_of_run = self._table_of_run.to(self.device)
+        # (runs, 1) and standardised, or None unless the data tells it.
+        known = torch.tensor([[problem.standard_noise_var] for problem in self.problems], dtype=torch.float64)
+        self.noise_var = known.to(self.device) if self.problems[0].noise_var else None
+
+    def _moved(self, problem: Problem, table: np.ndarray, targets: np.ndarray) -> Problem:
+        """Fill the table, and give the problem with views of it for inputs."""
+        start, parts = 0, {}
+        for name in (name for name in PARTS if getattr(self.sizes, name)):
+            part = getattr(problem, name)
             rows = slice(start, start := start + len(part.y))
             table[rows, :-1], table[rows, -1], targets[rows] = part.x, problem.standardised(part.y), part.y
+            parts[name] = replace(part, x=table[rows, :-1])
+        return replace(problem, **parts)

@@ -45,9 +45,7 @@ def train_estimators(
         fits = unsaved.copy()
         unsaved.clear()
         if fits:
-            score_and_save(
-                folder, _trained(folder, fits, Rows(rows.problems[end - len(fits) : end], rows.sizes, "cpu"))
-            )
+            score_and_save(folder, _trained(folder, fits, rows.of_runs(slice(end - len(fits), end))))
             on_saved([each.run.run_id for each in fits])
 
     done = 0

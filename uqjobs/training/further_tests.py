@@ -63,16 +63,19 @@ def predictions_table(run_ids: Sequence[str], problems: Sequence[Problem], point
 def _scored(
     folder: Folder, pack: Pack, models: Sequence[Calibrated], test: FurtherTest
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
-    data, by_split = pack.runs[0].setting.data, dict(zip((run.split for run in pack.runs), pack.problems, strict=True))
-    by_split = {split: with_further_test(folder.data, data, split, each, test) for split, each in by_split.items()}
-    problems = [by_split[run.split] for run in pack.runs]
-    rows = Rows(problems, Sizes(data.sizes[pack.runs[0].split].features, 0, 0, 0, len(problems[0].test.y)), pack.device)
+    first, splits = pack.runs[0], [run.split for run in pack.runs]
+    own = dict(zip(splits, pack.problems, strict=True))
+
+    def load(split: int) -> Problem:
+        return with_further_test(folder.data, first.setting.data, split, own[split], test)
+
+    rows = Rows(splits, load, Sizes(first.sizes.features, 0, 0, 0, test.rows or first.sizes.test), pack.device)
     for model in models:
         evaluation = Evaluation(rows, model.runs, narrowing=pack.narrowing)
         for runs, points, metrics in evaluation.test(model.fitted, model.calibration):
             run_ids, attempts = [pack.runs[run].run_id for run in runs], [pack.attempts[run] for run in runs]
             keys = pa.table({"run_id": run_ids, "test_id": [test.digest] * len(runs), "attempt": attempts})
-            predictions = predictions_table(run_ids, [problems[run] for run in runs], points)
+            predictions = predictions_table(run_ids, [rows.problems[run] for run in runs], points)
             repeated = keys.take(np.arange(len(runs)).repeat(rows.sizes.test))
             yield (
                 pa.table(_by_name(keys) | {name: pa.array(each, from_pandas=True) for name, each in metrics.items()}),

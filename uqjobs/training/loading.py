@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from uqjobs import own_code
-from uqjobs.data.problem import Problem
 from uqjobs.data.settings import tells_noise
 from uqjobs.data.stored import load_problem
 from uqjobs.errors import InputError, suggest
@@ -24,15 +23,9 @@ from uqjobs.sweep.runs import Run, Setting
 
 def load_rows(folder: Folder, runs: Sequence[Run], device: str) -> Rows:
     """The runs share their data and sizes."""
-    return Rows(load_problems(folder, runs), runs[0].sizes, device)
-
-
-def load_problems(folder: Folder, runs: Sequence[Run]) -> list[Problem]:
-    """One for each run. Runs that have the same rows share the object."""
     data = runs[0].setting.data
     sources = [(run.split, run.seed if data.drawn_per_seed else 0) for run in runs]
-    problems = {source: load_problem(folder.data, data, *source) for source in dict.fromkeys(sources)}
-    return [problems[source] for source in sources]
+    return Rows(sources, lambda source: load_problem(folder.data, data, *source), runs[0].sizes, device)
 
 
 def built_in_class(name: str) -> type:

@@ -16,7 +16,7 @@ from uqjobs.store.models import Groups, SavedRun, read_models
 from uqjobs.store.results import load_curves, rows_of_attempt
 from uqjobs.sweep.runs import Run
 from uqjobs.training.further_tests import Calibrated, Pack, store_tests, tests_of
-from uqjobs.training.loading import load_problems, load_rows
+from uqjobs.training.loading import load_rows
 from uqjobs.training.saving import Trained, method_as_scored, score_and_save
 from uqjobs.training.trainers import restore_fitted
 
@@ -51,7 +51,8 @@ def score_again(folder: Folder, runs: Sequence[Run], saved: Mapping[str, SavedRu
 
 def _add_tests(folder: Folder, runs: Sequence[Run], saved: Sequence[SavedRun], tensors: Sequence[Groups]) -> None:
     """The runs keep their shards and their calibration, and gain the further test sets that any of them lacks."""
-    problems, as_gaussian = load_problems(folder, runs), method_as_scored(folder, runs[0].setting).as_gaussian
+    problems = load_rows(folder, runs, "cpu").problems
+    as_gaussian = method_as_scored(folder, runs[0].setting).as_gaussian
     alike: dict[Hashable, list[int]] = {}  # only some splits may have been widened for their few validation rows
     for at, groups in enumerate(tensors):
         alike.setdefault(frozenset(groups["calibration"]), []).append(at)
