@@ -160,7 +160,8 @@ class Mixture(Predictive):
         centre, spread = self.mean.flatten(), self.spread.flatten()
         flat = self.map(lambda field: field.flatten(1).contiguous())
         target = ((y.expand_as(self.mean).flatten() - centre) / spread).asinh()
-        edges = torch.cat([target[None], centre.new_tensor(CRPS_EDGES)[:, None].expand(-1, len(centre))])
+        fixed = torch.tensor(CRPS_EDGES, dtype=centre.dtype, device=centre.device)
+        edges = torch.cat([target[None], fixed[:, None].expand(-1, len(centre))])
 
         def squared_gap(points: Tensor, t: Tensor) -> Tensor:
             x = torch.addcmul(centre[points], spread[points], t.sinh())
