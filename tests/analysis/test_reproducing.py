@@ -11,7 +11,6 @@ from zipfile import ZipFile
 
 import pytest
 
-import uqjobs
 from uqjobs.analysis import analyse
 from uqjobs.analysis.text.documents import render_documents
 from uqjobs.analysis.text.private import Private
@@ -93,14 +92,6 @@ def test_a_mapping_and_a_preset_in_two_folders(tmp_path, monkeypatch):
     assert report[:2] == ["python", "-c"]
     exec(report[2])
     assert commands(Path("results/out/report/index.html").read_text()) == commands(page)
-
-
-def test_a_sweep_from_a_table_is_shown_as_its_file(table, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    outcome = uqjobs.run(table["path"], "methods=[linear]", "data.splits=1", target="power", workers=1, report=False)
-    page = page_of(outcome.directory)
-    assert commands(page)[0] == ["uqjobs", "run", outcome.sweep_file.name]
-    assert b"splits: 1" in downloads(page)[outcome.sweep_file.name]
 
 
 def test_a_folder_from_before_sweeps_were_kept_says_so():

@@ -11,9 +11,11 @@ from typer.testing import CliRunner
 
 import uqjobs
 from uqjobs.cli import app
+from uqjobs.folder import Folder
 from uqjobs.launch.slurm.submit import SlurmSubmitter
 from uqjobs.sweep.from_table import load_table_sweep
 from uqjobs.sweep.load import load_sweep
+from uqjobs.sweep.manifest import read_manifest
 from uqjobs.sweep.parsing import parse_yaml
 
 PLANT = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)).round(4), columns=["heat", "flow", "power"])
@@ -48,6 +50,8 @@ def test_a_table_is_trained_on_and_the_commands_that_are_offered_work():
     assert "Trained 2 of 2 runs" in printed
     again, predict = offered(printed)
     assert again == "uqjobs run plant-power.yaml --out 'my runs'"
+    written = read_manifest(Folder(Path("my runs"))).written
+    assert (written["name"], written["text"]) == ("plant-power.yaml", Path("plant-power.yaml").read_text())
     assert "Trained 0 of 2 runs" in typed(f"{again} --no-report")
     PLANT[["heat", "flow"]].head(3).to_csv("new.csv", index=False)
     typed(predict)

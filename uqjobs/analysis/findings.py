@@ -10,6 +10,7 @@ import pandas as pd
 
 from uqjobs.analysis.comparison import Comparison, MethodResult
 from uqjobs.analysis.derived import OwnMetric, load_own_metrics, with_older_runs_completed, with_own_metrics
+from uqjobs.analysis.further_tests import FurtherSet, further_sets, further_summary
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.planned_runs import Directories, PlannedRuns, load_planned_runs
 from uqjobs.analysis.published import PUBLISHED
@@ -97,6 +98,16 @@ class Findings:
                     rows[-1][in_region("slice", checks.region)] = worst.rows
                     rows[-1][in_region("slice_coverage_95", checks.region)] = worst.share
         return pd.DataFrame(rows, columns=columns)
+
+    @cached_property
+    def further_tests(self) -> dict[str, list[FurtherSet]]:
+        """For each data set."""
+        return further_sets(self.planned, self.by_dataset, self.select)
+
+    @cached_property
+    def tests(self) -> pd.DataFrame:
+        """A row like the summary's for each further test set, severity and method."""
+        return further_summary(self.further_tests, list(self.summary.columns))
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

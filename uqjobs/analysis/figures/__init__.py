@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from uqjobs.analysis.figures import bands, predictions, ranks, scores, tuning
+from uqjobs.analysis.figures import bands, experiments, predictions, ranks, scores, tuning
 from uqjobs.analysis.figures.layout import Plot
 from uqjobs.analysis.figures.plotted_runs import MOST_METHODS, PlottedRuns
 from uqjobs.analysis.findings import Findings
@@ -18,13 +18,14 @@ def plots(findings: Findings, *, seed: int | None = None) -> Iterator[Plot]:
         raise InputError(f"No run has seed {seed}. {suggest(seed, seeds)}")
     datasets = [plotted for each in findings.by_dataset if (plotted := PlottedRuns(findings, each, seed)).results]
     crowded = any(len(plotted.comparison.results) > MOST_METHODS for plotted in datasets)
-    for plot in _plots(findings, datasets):
+    yield from ranks.rank_plots(findings)
+    yield from experiments.experiment_plots(findings)
+    for plot in _plots(datasets):
         note = f" At most the table's first {MOST_METHODS} rows are drawn." if crowded else ""
         yield plot._replace(caption=plot.caption + note)
 
 
-def _plots(findings: Findings, datasets: list[PlottedRuns]) -> Iterator[Plot]:
-    yield from ranks.rank_plots(findings)
+def _plots(datasets: list[PlottedRuns]) -> Iterator[Plot]:
     yield from bands.band_plots([plotted for plotted in datasets if plotted.example])
     yield from scores.score_plots(datasets)
     yield from scores.difference_plots(datasets)

@@ -66,9 +66,12 @@ class Panel:
 
 
 def lay_out(
-    name: str, title: str, caption: str, panels: Sequence[Panel], *, by_dataset: bool = False
+    name: str, title: str, caption: str, panels: Sequence[Panel], *, by_dataset: bool = False, in_pairs: bool = False
 ) -> Iterator[Plot]:
-    """One figure if the panels fit; otherwise figures for each topic, or for each data set."""
+    """One figure if the panels fit; otherwise figures for each topic, or for each data set.
+
+    With `in_pairs`, each two panels belong together and share a row.
+    """
     name_datasets = len({panel.dataset for panel in panels}) > 1
     groups: dict[str, list[Panel]] = {}
     topics = list(dict.fromkeys(panel.topic for panel in panels))
@@ -77,13 +80,13 @@ def lay_out(
         groups.setdefault(key if name_datasets and (by_dataset or len(panels) > 6) else "", []).append(panel)
     pages = []
     for key, group in groups.items():
-        parts = list(batched(group, _most_panels(group)))
+        parts = list(batched(group, 6 if in_pairs else _most_panels(group)))
         for number, page in enumerate(parts, start=1):
             heading = (f"{title}: {key}" if key else title) + (f" ({number} of {len(parts)})" * (len(parts) > 1))
             pages.append((key, heading, page))
     for number, (key, heading, page) in enumerate(pages, start=1):
         with styled():
-            figure, tiles = _figure(page, name_datasets and not by_dataset)
+            figure, tiles = _figure(page, name_datasets and not by_dataset, in_pairs)
         # The number keeps names apart where two labels differ only in characters that a file name cannot have.
         stem = file_stem(f"{name} {number} {key}") if len(pages) > 1 else name
         yield Plot(stem, heading, caption.strip(), figure, tiles, page[0].dataset if by_dataset else "", number)
@@ -95,10 +98,10 @@ def _most_panels(panels: Sequence[Panel]) -> int:
     return min(MOST_PANELS, 2 * max(1, int(9.5 / (_rows_height(panels, names) + 0.7)))) if names else MOST_PANELS
 
 
-def _figure(panels: Sequence[Panel], name_datasets: bool) -> tuple[Figure, list[Box]]:
+def _figure(panels: Sequence[Panel], name_datasets: bool, in_pairs: bool) -> tuple[Figure, list[Box]]:
     """Every position is set here: matplotlib's layout engines would triple the drawing time."""
     names = _row_names(panels)
-    columns = min(len(panels), 2 if names or len(panels) == 4 else 3)
+    columns = min(len(panels), 2 if names or in_pairs or len(panels) == 4 else 3)
     tile_width = WIDTH / columns if columns > 1 else COLUMN_WIDTH
     height = _rows_height(panels, names) if names else 1.4 if columns == 3 else 2.0
     figure = Figure()

@@ -30,9 +30,11 @@ DASHES = ("-", "--", ":", "-.")
 SAMPLE_NOTE = f"up to {MOST_RUNS} runs of each method, lowest seeds first"
 
 
-def method_style(findings: Findings, method: str) -> dict[str, Any]:
+def method_style(findings: Findings, method: str, place: int = 0) -> dict[str, Any]:
+    """The settings of one method share its colour, and differ in their dashes and markers by their `place`."""
     index = findings.planned.methods.index(method)
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[(index + place) % len(MARKERS)]
+    return {"color": colour, "marker": marker, "linestyle": DASHES[place % len(DASHES)]}
 
 
 def metric_label(metric: Metric, text: str = "") -> str:
@@ -54,11 +56,8 @@ class PlottedRuns:
         self.results = sorted(top, key=comparison.in_sweep_order.index)
 
     def style(self, result: MethodResult) -> dict[str, Any]:
-        """The settings of one method share its colour, and differ in their dashes and markers."""
-        style = method_style(self.findings, result.method)
         place = [each for each in self.results if each.method == result.method].index(result)
-        marker = MARKERS[(MARKERS.index(style["marker"]) + place) % len(MARKERS)]
-        return style | {"marker": marker, "linestyle": DASHES[place % len(DASHES)]}
+        return method_style(self.findings, result.method, place)
 
     @property
     def legend(self) -> dict[str, Artist]:

@@ -21,8 +21,8 @@ def thinned(rows: Any, most: int) -> Any:
     return rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int))
 
 
-def fit_scale(axes: Axes, which: Literal["x", "y"], values: ArrayLike, span: float = 50) -> None:
-    """Leave the linear scale where the values' sizes differ `span`-fold or more."""
+def fit_scale(axes: Axes, which: Literal["x", "y"], values: ArrayLike, span: float = 50, far: float = 100) -> None:
+    """Leave the linear scale where the values' sizes differ `span`-fold, or where a few are `far` times the rest."""
     values = np.asarray(values, float)
     values = np.sort(drawable(values[np.isfinite(values)]))
     sizes = np.abs(values[values != 0])
@@ -32,8 +32,8 @@ def fit_scale(axes: Axes, which: Literal["x", "y"], values: ArrayLike, span: flo
     typical = sizes.min() if low > 0 else np.quantile(sizes, 0.25, method="lower")
     # A close group and a few values far above it, which would flatten the group even on a logarithmic scale.
     below, above = values[:-1], values[1:]
-    far = (above > 100 * np.maximum(abs(low), np.abs(below))) & (below > low) & (low <= 0 or below < span * low)
-    if len(edges := np.flatnonzero(far)) and edges[0] >= len(values) / 4 - 1:
+    is_far = (above > far * np.maximum(abs(low), np.abs(below))) & (below > low) & (low <= 0 or below < span * low)
+    if len(edges := np.flatnonzero(is_far)) and edges[0] >= len(values) / 4 - 1:
         _use_broken(axes, which, low, values[edges[0]], high)
     elif low > 0 and high >= span * typical:
         _use_log(axes, which, low, high)
@@ -89,7 +89,7 @@ def _use_broken(axes: Axes, which: str, low: float, edge: float, high: float) ->
     getattr(axes, f"set_{which}scale")("function", functions=(forward, inverse))
     (axes.axvspan if which == "x" else axes.axhspan)(knee, end, color="#f4f1e8", linewidth=0, zorder=0)
     ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(start, knee))
-    ticks = np.append(ticks[(ticks >= start) & (ticks <= knee)], 10 ** np.round(np.log10(high)))
+    ticks = np.append(ticks[(ticks >= start) & (ticks <= knee)], float(f"{high:.1g}"))
     _fix_ticks(axes, which, ticks, start, end)
 
 

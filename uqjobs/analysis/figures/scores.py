@@ -47,16 +47,21 @@ def difference_plots(datasets: Sequence[PlottedRuns]) -> Iterator[Plot]:
     for plotted in datasets:
         results = {result.name: result for result in plotted.results}
         for metric in _metrics(plotted, len(datasets)):
-            if not (best_and_tied := plotted.comparison.best_and_tied(metric)):
+            if not (standing := plotted.comparison.standing(metric)).is_tested:
                 continue
-            best = plotted.comparison.ranking(metric)[0]
-            pairs = plotted.comparison.pairs[metric.name]
+            best, pairs = plotted.comparison.by_name[standing.names[0]], standing.pairs
             rows = []
-            for pair in pairs[(pairs["better"] == best_and_tied[0]) & pairs["worse"].isin(results)].itertuples():
-                result = results[pair.worse]
+            for pair in pairs[(pairs["better"] == best.name) | (pairs["worse"] == best.name)].itertuples():
+                # On the replicates that they share, another may be ahead of the best.
+                other, sign = (pair.worse, 1) if pair.better == best.name else (pair.better, -1)
+                if (result := results.get(other)) is None:
+                    continue
+                estimate = Estimate(sign * pair.difference, *sorted([sign * pair.low, sign * pair.high]))
                 gaps = differences(result.scores[metric.name], best.scores[metric.name])
                 style = plotted.style(result) | ({} if pair.detected else HOLLOW)
-                rows.append(IntervalRow(result.name, style, Estimate(pair.difference, pair.low, pair.high), gaps))
+                rows.append(IntervalRow(result.name, style, estimate, gaps))
+            if not rows:
+                continue
             label = metric_label(metric, f"Difference in {metric.title}")
             panels.append(_panel(plotted.dataset, metric.title, rows, label, (f"minus {best.name}",), 0, legend))
     caption = (

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from uqjobs.analysis.figures.layout import Panel, Plot, lay_out, wrapped
+from uqjobs.analysis.figures.layout import Panel, Plot, lay_out
 from uqjobs.analysis.figures.plotted_runs import SAMPLE_NOTE, PlottedRuns, legend_line, method_style
-from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned, tick_text
-from uqjobs.analysis.figures.style import TICK_SIZE
+from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
+from uqjobs.analysis.figures.ticks import mark_names, mark_values
 from uqjobs.analysis.metrics import METRICS, Metric
 from uqjobs.analysis.statistics import mean_interval
 from uqjobs.analysis.tables.table import spelt_out
-from uqjobs.analysis.text.escaping import figure_text
 from uqjobs.analysis.text.wording import capitalised, is_number, value_text
 
 MOST_GRID_VALUES = 8  # a numeric axis with more is drawn as a random search
@@ -110,20 +108,9 @@ def _draw_axis(plotted: PlottedRuns, settings: pd.DataFrame, axes: Axes) -> None
     _keep_near(axes, drawn, 1.3 * np.median(margins or [0]))
     fit_scale(axes, "y", drawn)
     if numeric:
-        _mark_values(axes, np.unique(settings["x"]))
+        mark_values(axes, np.unique(settings["x"]))
     else:
-        step = ceil(len(names) / 6)
-        lines = wrapped(names[::step], 1.4 / len(names[::step]), 4, TICK_SIZE)
-        axes.set_xticks(range(0, len(names), step), map(figure_text, lines.values()))
-        axes.set_xlim(-0.5, len(names) - 0.5)
-
-
-def _mark_values(axes: Axes, values: np.ndarray) -> None:
-    """A grid's own values make the best ticks, where they are far enough apart."""
-    fit_scale(axes, "x", values, span=10)
-    places = axes.xaxis.get_transform().transform(values)
-    if np.diff(places).min() > 0.2 * np.ptp(places):
-        axes.set_xticks(values, [tick_text(float(f"{value:.3g}")) for value in values])
+        mark_names(axes, list(names))
 
 
 def _draw_trend(rows: pd.DataFrame, colour: str, axes: Axes) -> None:

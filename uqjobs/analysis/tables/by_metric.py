@@ -26,40 +26,44 @@ def _is_reported(comparison: Comparison, metric: Metric) -> bool:
 
 
 def _table(metric: Metric, comparisons: Sequence[Comparison]) -> Table:
-    cells = {comparison.dataset: _cells(comparison, metric) for comparison in comparisons}
+    cells = {comparison.dataset: cells_by_name(comparison, metric) for comparison in comparisons}
     every_name = list(dict.fromkeys(result.name for each in comparisons for result in each.in_sweep_order))
     names = [name for name in every_name if any(name in column for column in cells.values())][:MOST_ROWS]
-    is_cut = len(names) < len(every_name)
-    if has_across := any(comparison.across for comparison in comparisons):
+    notes = [f"{capitalised('; '.join(filter(None, [metric.meaning, metric.better])))}."]
+    notes.append(what_cells_hold(comparisons, metric.heavy_tailed))
+    if len(names) < len(every_name):
+        notes.append(f"Only {len(names)} of {len(every_name):,} rows are shown; summary.csv has them all.")
+    if any(comparison.across for comparison in comparisons):
         names.append(ACROSS_METHODS)
+        notes.append(f"{capitalised(ACROSS_METHODS)}: the method too is chosen on validation rows.")
     columns = [
         TableColumn(dataset, [column.get(name, Cell(NO_VALUE)) for name in names]) for dataset, column in cells.items()
     ]
-    shown = [cell for column in columns for cell in column.cells]
-    notes = {
-        _what_cells_hold(metric, comparisons): True,
-        BOLD_NOTE: any(cell.bold for cell in shown),
-        f"{PARTIAL} Over fewer replicates than others in its column.": any(PARTIAL in cell.text for cell in shown),
-        f"{NO_VALUE}: no score.": any(cell.text == NO_VALUE for cell in shown),
-        f"{capitalised(ACROSS_METHODS)}: the method too is chosen on validation rows.": has_across,
-        f"Only {MOST_ROWS} of {len(every_name):,} rows are shown; summary.csv has them all.": is_cut,
-    }
-    meaning = "; ".join(filter(None, [metric.meaning, metric.better]))
-    note = " ".join([f"{capitalised(meaning)}."] * bool(meaning) + [text for text, holds in notes.items() if holds])
     title, groups = f"{capitalised(metric.title)} by data set", [name == ACROSS_METHODS for name in names]
-    return Table(title, [words("Method", names), *columns], note, groups)
+    return Table(title, [words("Method", names), *columns], " ".join([*notes, marks_note(columns)]).strip(), groups)
 
 
-def _cells(comparison: Comparison, metric: Metric) -> dict[str, Cell]:
+def cells_by_name(comparison: Comparison, metric: Metric) -> dict[str, Cell]:
     names = (result.name for result in shown_results(comparison))
     return dict(zip(names, score_column(comparison, metric).cells, strict=True))
 
 
-def _what_cells_hold(metric: Metric, comparisons: Sequence[Comparison]) -> str:
+def marks_note(columns: Sequence[TableColumn]) -> str:
+    """Of the marks that the cells have."""
+    cells = [cell for column in columns for cell in column.cells]
+    notes = {
+        BOLD_NOTE: any(cell.bold for cell in cells),
+        f"{PARTIAL} Over fewer replicates than others in its column.": any(PARTIAL in cell.text for cell in cells),
+        "A dash is no score.": any(cell.text == NO_VALUE for cell in cells),
+    }
+    return " ".join(text for text, holds in notes.items() if holds)
+
+
+def what_cells_hold(comparisons: Sequence[Comparison], medians: bool = False) -> str:
     counts = sorted({len(comparison.replicates) for comparison in comparisons})
     units = list(dict.fromkeys(comparison.unit for comparison in comparisons))
     if counts == [1]:
-        return "One run on each data set."
+        return "Each score is of one run."
     span = f"{counts[0]:,} to {counts[-1]:,}" if len(counts) > 1 else f"{counts[0]:,}"
-    centre = "Median" if metric.heavy_tailed else "Mean ± conventional standard error"
+    centre = "Median" if medians else "Mean ± conventional standard error"
     return f"{centre} over {span} {' or '.join(f'{unit}s' for unit in units)}."

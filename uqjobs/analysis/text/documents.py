@@ -11,6 +11,7 @@ from uqjobs.analysis.figures.encoding import EncodedPlot
 from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.tables import contents
 from uqjobs.analysis.tables.by_metric import tables_by_metric
+from uqjobs.analysis.tables.further_tests import further_tables
 from uqjobs.analysis.tables.table import Table
 from uqjobs.analysis.text import escaping, page
 from uqjobs.analysis.text.latex import latex_document, latex_table
@@ -19,7 +20,7 @@ from uqjobs.analysis.text.private import Private
 from uqjobs.analysis.text.reproducing import reproduction
 from uqjobs.analysis.text.verdict import dataset_verdict, overall_verdict
 
-CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks", "rank_comparisons")
+CSV_TABLES = ("summary", "across_methods", "comparisons", "choices", "ranks", "rank_comparisons", "tests")
 TABLES = "tables"  # the folder of the LaTeX table for each metric
 
 
@@ -39,7 +40,7 @@ def render_documents(
         {
             "name": each.dataset,
             "verdict": dataset_verdict(findings, each),
-            "main": named(contents.main_table(each)),
+            "main": named(contents.main_table(each), *further_tables(findings, each)),
             "evidence": named(contents.interval_table(each), contents.pair_table(each)),
             "details": named(
                 contents.slice_table(findings, each),
