@@ -115,7 +115,7 @@ def test_the_worst_slice_of_a_calibrated_method_is_not_made_worse_by_choosing_it
 def test_more_seeds_on_the_same_few_rows_are_no_more_evidence(results, tables):
     planned = plan(results, 1, seeds=50, data=tables[1] | {"splits": 1})
     opening = opening_of(simulate(planned, lambda run, problem: (np.where(np.arange(10) < 2, 3, 0.5), 1)))
-    assert "cover 80% of the test rows (which may be chance)" in opening
+    assert "cover 80% of the test rows (the shortfall may be chance)" in opening
 
 
 def test_over_data_sets_a_winner_needs_enough_independent_ones(results, tables):

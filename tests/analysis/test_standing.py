@@ -146,5 +146,5 @@ def test_the_diagram_joins_those_that_cannot_be_told_apart(nine):
     *_, findings = nine
     (plot,) = rank_plots(findings)
     bars = [line.get_xdata() for line in plot.figure.axes[0].lines if line.get_color() == "black"]
-    joined = [{row.method for row in findings.ranks.itertuples() if low < row.rank < high} for low, high in bars]
+    joined = [{row.method for row in findings.ranks.itertuples() if low <= row.rank <= high} for low, high in bars]
     assert joined == [{"dropout", "ensemble"}, {"bayesian", "evidential"}]

@@ -12,6 +12,7 @@ import pandas as pd
 from uqjobs import own_code
 from uqjobs.analysis.metrics import ANY, METRICS, Metric
 from uqjobs.analysis.planned_runs import LOST, PlannedRuns
+from uqjobs.analysis.selection import choose
 from uqjobs.data.problem import DataRef, Problem
 from uqjobs.data.stored import load_problem
 from uqjobs.errors import InputError
@@ -87,11 +88,13 @@ def load_own_metrics(planned: PlannedRuns, given: Any) -> list[OwnMetric]:
     return metrics
 
 
-def with_own_metrics(planned: PlannedRuns, runs: pd.DataFrame, metrics: list[OwnMetric]) -> pd.DataFrame:
+def with_own_metrics(planned: PlannedRuns, runs: pd.DataFrame, metrics: list[OwnMetric], select: str | None) -> pd.DataFrame:
+    """Only the runs that validation chooses are given them, since no other's test score is reported."""
     if not metrics:
         return runs
+    chosen = runs.loc[choose(runs, select).index.union(choose(runs, select, across_methods=True).index)]
     rows: dict[str, dict[str, float]] = {}
-    for run_id, points in _points_of_each(planned, runs[runs["status"] == "ok"]):
+    for run_id, points in _points_of_each(planned, chosen[chosen["status"] == "ok"]):
         parts = {"": points}
         if any(own.by_region for own in metrics) and points["ood"].iloc[0] is not None:
             ood = points["ood"].to_numpy(bool)

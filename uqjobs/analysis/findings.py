@@ -63,7 +63,7 @@ class Findings:
     def runs(self) -> pd.DataFrame:
         """Every planned run. `status` is ok, diverged, failed or missing."""
         runs = with_older_runs_completed(self.planned, self.planned.runs)
-        return with_own_metrics(self.planned, runs, self.own_metrics)
+        return with_own_metrics(self.planned, runs, self.own_metrics, self.select)
 
     @cached_property
     def reliability(self) -> dict[str, Reliability]:

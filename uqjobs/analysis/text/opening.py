@@ -143,7 +143,7 @@ def _what_holds(reliability: Reliability, best: MethodResult) -> Iterator[str]:
     comparison, covered, skills = reliability.comparison, [], []
     for checks in reliability.by_result[best]:
         if (coverage := checks.coverage.get(95)) and coverage.fault != "low":
-            doubt = " (which may be chance)" if checks.may_cover_too_few else ""
+            doubt = " (the shortfall may be chance)" if checks.may_cover_too_few else ""
             doubt = " (more than they need to)" if coverage.fault else doubt
             covered.append(f"{percent(coverage.share)} of {rows_text(comparison, checks.region)}{doubt}")
         if checks is reliability.by_result[best][-1] and checks.value("skill") > 0 and not checks.lacks_skill:

@@ -15,7 +15,6 @@ from uqjobs.analysis.standing import MOST_COMPARED
 from uqjobs.analysis.statistics import fewest_for_signs
 from uqjobs.analysis.text.claims import (
     describe_first,
-    describe_rank_tests,
     describe_rivals,
     joined,
     percent,
@@ -26,9 +25,11 @@ from uqjobs.analysis.text.claims import (
     times_text,
 )
 from uqjobs.analysis.text.opening import dataset_opening, overall_opening
-from uqjobs.analysis.text.wording import counted, is_number, listing, number, value_text
+from uqjobs.analysis.text.wording import counted, is_number, listing, number, p_equals, value_text
 from uqjobs.data.settings import RowSettings
 from uqjobs.data.splits import holds_out_like_the_shift, is_published
+
+FEW_REPLICATES = 10
 
 
 class Verdict(NamedTuple):
@@ -40,8 +41,12 @@ class Verdict(NamedTuple):
 def overall_verdict(findings: Findings) -> Verdict:
     claims, cautions, ranks = [describe_counts(findings.runs)], [], findings.overall
     if ranks.names:
-        scope = f"Methods are ranked by {ranks.lead_title} on {counted(len(ranks.ranked), 'data set')}."
-        claims.insert(0, f"{scope} {describe_rank_tests(ranks)}")
+        friedman = (
+            "" if np.isnan(ranks.p) else f", and Friedman's test that they are all alike gives {p_equals(ranks.p)}"
+        )
+        claims.insert(
+            0, f"Methods are ranked by {ranks.lead_title} on {counted(len(ranks.ranked), 'data set')}{friedman}."
+        )
         if waiting := [each.dataset for each in findings.by_dataset if each not in ranks.ranked]:
             cautions.append(f"The ranks leave out {listing(waiting)}, where some methods have no score.")
         if absent := {result.name: None for result in findings.results if result.name not in ranks.mean}:
@@ -178,6 +183,9 @@ def _replication(comparison: Comparison, methods: int) -> Iterator[str]:
         yield f"No tests are made among more than {MOST_COMPARED} rows: filter the runs to compare some of them."
     elif metric.heavy_tailed and methods > 1 and 1 < count < needed:
         yield f"No difference in {metric.title} can be detected with fewer than {needed} {comparison.unit}s."
+    elif count < FEW_REPLICATES and len(comparison.standing(metric).leaders) > 1:
+        fewer = ", or compare fewer methods" * (methods > 2)
+        yield f"With {count} {comparison.unit}s, only a large and steady difference is detected. Add more{fewer}."
 
 
 def _repeats(comparison: Comparison) -> Iterator[str]:
