@@ -22,7 +22,7 @@ class InMemory(PlannedRuns):
     points: dict | None = None  # run id -> its predictions' columns
 
     def predictions(self, runs):
-        found = [self.points[run_id] for run_id in runs["run_id"]]
+        found = [self.points[run_id] for run_id in runs["run_id"].unique()]
         return pd.DataFrame({name: np.concatenate([each[name] for each in found]) for name in found[0]})
 
 

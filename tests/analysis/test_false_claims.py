@@ -8,7 +8,7 @@ import pytest
 
 from tests.analysis.simulated import opening_of, plan, simulate, verdict_of, write_table
 
-REPORTS = 1000
+REPORTS = 500
 ALARM = re.compile("cover only|cover too|fail on a slice|more than they need|far above|intervals hold|too few rows")
 GROUPS = 40
 

@@ -41,14 +41,19 @@ class MethodResult:
         return f"{self.method} ({short})" if short else self.method
 
     @cached_property
+    def scored(self) -> np.ndarray:
+        """The positions of the chosen runs that finished."""
+        return self._chosen_with("ok")
+
+    @cached_property
     def finished(self) -> pd.DataFrame:
-        return self.comparison.runs.take(self._chosen_with("ok"))
+        return self.comparison.runs.take(self.scored)
 
     @cached_property
     def counts(self) -> dict[str, int]:
         """`n` and `planned` count the runs of the chosen settings; the rest count those of all settings."""
         _, *lost = np.bincount(self.comparison.status_of[self.searched], minlength=len(STATUSES)).tolist()
-        sizes = {"n": len(self._chosen_with("ok")), "planned": len(self.chosen), "searched": len(self.searched)}
+        sizes = {"n": len(self.scored), "planned": len(self.chosen), "searched": len(self.searched)}
         return sizes | dict(zip(LOST, lost, strict=True))
 
     @property
@@ -58,7 +63,7 @@ class MethodResult:
     @cached_property
     def scores(self) -> dict[str, Values]:
         """Metric -> its mean over the finished runs in each of the data set's replicates."""
-        comparison, runs = self.comparison, self._chosen_with("ok")
+        comparison, runs = self.comparison, self.scored
         values, shape = comparison.values[runs], (len(comparison.replicates), len(comparison.columns))
         cells = (comparison.replicate_of[runs, None] * shape[1] + np.arange(shape[1]))[~np.isnan(values)]
         sums, counts = (np.bincount(cells, weights, np.prod(shape)) for weights in (values[~np.isnan(values)], None))
@@ -80,7 +85,7 @@ class MethodResult:
     @cached_property
     def row(self) -> dict[str, Any]:
         """Of the summary."""
-        comparison, runs = self.comparison, self._chosen_with("ok")
+        comparison, runs = self.comparison, self.scored
         row: dict[str, Any] = {"dataset": comparison.dataset, "method": self.method, "setting": self.setting}
         row |= self.counts | {"unit": comparison.unit, "replicates": len(set(comparison.replicate_of[runs]))}
         row |= {"lead": comparison.lead.name} | comparison.empty_row

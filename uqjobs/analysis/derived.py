@@ -88,7 +88,9 @@ def load_own_metrics(planned: PlannedRuns, given: Any) -> list[OwnMetric]:
     return metrics
 
 
-def with_own_metrics(planned: PlannedRuns, runs: pd.DataFrame, metrics: list[OwnMetric], select: str | None) -> pd.DataFrame:
+def with_own_metrics(
+    planned: PlannedRuns, runs: pd.DataFrame, metrics: list[OwnMetric], select: str | None
+) -> pd.DataFrame:
     """Only the runs that validation chooses are given them, since no other's test score is reported."""
     if not metrics:
         return runs

@@ -32,12 +32,12 @@ def slicing_of(name: str, values: NDArray) -> Slicing:
     """Numbers and dates are cut into fifths. Text, and numbers of a few values, have a slice for each common value."""
     known = ~pd.isna(values)
     some = values[known][:: 1 + len(values) // MOST_SORTED]
-    if values.dtype == object or len(np.unique(some)) <= PARTS:
+    ordered = some if values.dtype == object else np.sort(some)
+    if values.dtype == object or np.count_nonzero(ordered[1:] != ordered[:-1]) < PARTS:
         common = pd.Series(some).value_counts().index[:MOST_CATEGORIES]
         codes, cases = common.get_indexer(pd.Index(values)), [f"is {_shown(value)}" for value in common]
         codes[codes < 0] = len(cases) + 1
     else:
-        ordered = np.sort(some)
         edges = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
         codes, ends = edges.searchsorted(values, "right"), _distinctly_shown(edges)
         between = (f"is from {low} to {high}" for low, high in pairwise(ends))

@@ -45,7 +45,15 @@ def _draw(findings: Findings, names: list[str], bars: list[tuple[int, int]], bla
         axes.annotate(number(mean, 2), (mean, place), (-3, 1.5), textcoords="offset points", ha="right", size=6.5)
     for place, (first, last) in enumerate(bars):
         ends = [means[first], means[last]]
-        axes.plot(ends, [place / BARS_IN_A_ROW - 0.2] * 2, color="black", linewidth=2.5, solid_capstyle="projecting", marker="s", markersize=1.5)
+        axes.plot(
+            ends,
+            [place / BARS_IN_A_ROW - 0.2] * 2,
+            color="black",
+            linewidth=2.5,
+            solid_capstyle="projecting",
+            marker="s",
+            markersize=1.5,
+        )
     axes.set_xlim(left, end + 0.04 * span)
     axes.set_xticks(range(1, int(end) + 1, 1 + int(end) // 11))
     axes.xaxis.tick_top()

@@ -30,10 +30,12 @@ def plus_minus(value: float, error: float, decimals: int) -> str:
 
 def column_decimals(values: Iterable[float], errors: Iterable[float]) -> int:
     """Enough for three digits of the smallest value, and up to two more to show a typical error."""
+    values = list(values)
     spreads = [error for error in errors if 0 < error < math.inf]
     sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
     # An NLL that happens to lie near zero needs no more decimals than its error has.
-    least = 2 - _magnitude(max(min(sizes, default=1.0), 10 * min(spreads, default=0.0)))
+    error = (median_low if any(value < 0 for value in values) else min)(spreads or [0.0])
+    least = 2 - _magnitude(max(min(sizes, default=1.0), 10 * error))
     return max(least, min(-_magnitude(median_low(spreads or [1.0])), least + 2))
 
 
