@@ -69,6 +69,13 @@ def test_a_file_is_encoded_as_in_predict_and_its_rows_are_accounted_for(problems
     assert (test.rows, test.left_out, test.repeats) == (5, 1, 1)
 
 
+def test_a_file_loses_its_rows_with_gaps_where_the_table_does(problems, table):
+    table[:4].assign(a=[1, None, 3, 4], b=0.5, y=[1, 2, None, 7]).to_csv("w.csv", index=False)
+    assert (
+        problems({"w": "w.csv"}, missing="drop")[1].test.y.tolist() == [1, 7] and problems.data.tests[0].left_out == 2
+    )
+
+
 def test_they_change_no_run_and_an_edited_file_is_another_test(problems, table):
     problems({})
     plain, ids = problems.data.digest, []
@@ -86,6 +93,7 @@ def test_they_change_no_run_and_an_edited_file_is_another_test(problems, table):
         ({"w": "absent.csv"}, "`tests.w`: .*no file"),
         ({"w": "no_target.csv"}, "no column 'y'"),
         ({"w": "empty_target.csv"}, "no row with a target"),
+        ({"w": "total.csv"}, "Row 12 is labelled 'Total'"),
         ({"blank": [0.5, 2]}, "data.tests.blank.blank: .* less than or equal to 1"),
         ({"x": {"nosie": 1}}, "data.tests.x.nosie: unknown key. Did you mean 'noise'"),
         ({"x": {"noise": 1, "blank": 0.1}}, "data.tests.x: give one of"),
@@ -100,5 +108,6 @@ def test_they_change_no_run_and_an_edited_file_is_another_test(problems, table):
 def test_what_is_refused(problems, table, tests, message):
     table[:3].drop(columns="y").to_csv("no_target.csv", index=False)
     table[:3].assign(y=None).to_csv("empty_target.csv", index=False)
+    pd.concat([table[:10], table[:10].sum().to_frame().T.assign(site="Total")]).to_csv("total.csv", index=False)
     with pytest.raises(InputError, match=message):
         problems(tests)

@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from uqjobs.data.encoding import Input, is_constant, is_wild
 from uqjobs.data.problem import FurtherTest, Parsed
-from uqjobs.data.settings import ALTERATIONS, FurtherTestSettings, Reading, RowSettings, fills_gaps, find_column
+from uqjobs.data.settings import (
+    ALTERATIONS,
+    FrameSettings,
+    FurtherTestSettings,
+    Reading,
+    RowSettings,
+    fills_gaps,
+    find_column,
+)
 from uqjobs.data.splits import count_shared
 from uqjobs.digests import digest_of
 from uqjobs.errors import InputError
@@ -82,7 +90,8 @@ def _alterations(name: str, test: FurtherTestSettings, settings: RowSettings, pa
 
 def _read_file(path: Path, test: FurtherTestSettings, settings: RowSettings, parsed: Parsed) -> tuple[Parsed, int]:
     """The file with the table's features and codes for categories, and how many of its rows were left out."""
-    from uqjobs.data.tabular.new_rows import read_new_rows  # it imports pandas
+    from uqjobs.data.tabular.checks import check_no_summary  # these import pandas
+    from uqjobs.data.tabular.new_rows import read_new_rows
 
     assert settings.features and settings.target
     inputs: dict[int, Input] = {}
@@ -93,10 +102,12 @@ def _read_file(path: Path, test: FurtherTestSettings, settings: RowSettings, par
     drops = getattr(settings, "missing", None) == "drop"
     reading = Reading(**test.model_dump(include=set(Reading.model_fields), exclude_unset=True))
     encoding = {"inputs": [*inputs.values(), {"column": settings.target}]}
-    frame = read_new_rows(
+    rows = read_new_rows(
         path, settings.model_copy(update={"missing": "fill"}) if drops else settings, encoding, reading
-    ).features
-    kept = frame.dropna(subset=settings.target if fills_gaps(settings) else None)
+    )
+    has_target = rows.features[settings.target].notna().to_numpy()
+    is_kept = has_target if fills_gaps(settings) else rows.features.notna().all(axis=1).to_numpy()
+    kept = rows.features[is_kept]
     if kept.empty:
         raise InputError(f"{path} has no row with {'all its values' if drops else 'a target'}.")
     x, known = np.full((len(parsed.x), len(kept)), np.nan), list(parsed.categories)
@@ -106,4 +117,9 @@ def _read_file(path: Path, test: FurtherTestSettings, settings: RowSettings, par
             known[at] = [*spec["categories"], *sorted(set(cells.dropna()) - set(spec["categories"]))]
             cells = cells.map({category: position for position, category in enumerate(known[at] or ())})
         x[at] = cells.to_numpy(np.float64)
-    return Parsed(x, kept[settings.target].to_numpy(np.float64), known, dates=parsed.dates), len(frame) - len(kept)
+    y = kept[settings.target].to_numpy(np.float64)
+    if isinstance(settings, FrameSettings):
+        numbers = [x[at] for at, spec in inputs.items() if spec.keys() == {"column"}]
+        sheet = rows.sheet._replace(cells=rows.sheet.cells[is_kept])
+        check_no_summary(sheet, y, numbers, np.cumsum(is_kept)[~has_target], settings)
+    return Parsed(x, y, known, dates=parsed.dates), int((~is_kept).sum())

@@ -159,7 +159,7 @@ class Mixture(Predictive):
         """
         centre, spread = self.mean.flatten(), self.spread.flatten()
         flat = self.map(lambda field: field.flatten(1).contiguous())
-        target = ((y.expand_as(self.mean).flatten() - centre) / spread).asinh()
+        target = ((y - self.mean) / self.spread).flatten().asinh()
         fixed = torch.tensor(CRPS_EDGES, dtype=centre.dtype, device=centre.device)
         edges = torch.cat([target[None], fixed[:, None].expand(-1, len(centre))])
 

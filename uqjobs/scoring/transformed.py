@@ -99,7 +99,7 @@ class Transformed(Predictive):
         return replace(self, base=self.base.of_run(run), transform=transform)
 
     def _at_points(self, values: Tensor) -> Tensor:
-        return values.to(self.base.mean).expand_as(self.base.mean)
+        return torch.as_tensor(values, dtype=self.base.mean.dtype).to(self.base.mean.device).expand_as(self.base.mean)
 
     def _crps_of_mixture(self, base: Mixture, y: Tensor) -> Tensor:
         z = self.transform.forward(y)

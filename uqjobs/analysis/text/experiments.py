@@ -41,7 +41,7 @@ def transform_sentences(references: Iterable[DataRef], splits: Iterable[int]) ->
 def further_test_sentences(data: DataRef) -> Iterator[str]:
     if data.tests:
         sets = [
-            f"{name}, {_described(data, list(tests))}" for name, tests in groupby(data.tests, lambda test: test.name)
+            f"{_described(data, list(tests))} ({name})" for name, tests in groupby(data.tests, lambda test: test.name)
         ]
         yield f"The same models, calibrated as before, were also tested on {'; on '.join(sets)}."
 
@@ -51,9 +51,9 @@ def _described(data: DataRef, tests: list[FurtherTest]) -> str:
     assert isinstance(settings, RowSettings) and settings.features
     written = settings.tests[first.name]
     if first.kind == "file":
-        notes = [f"{first.left_out:,} more lacked a value"] * bool(first.left_out)
-        notes += [f"{first.repeats:,} are also in the table"] * bool(first.repeats)
-        return f"the {counted(first.rows, 'row')} of {written.path}" + f" ({'; '.join(notes)})" * bool(notes)
+        notes = [f"without {first.left_out:,} more that lacked a value"] * bool(first.left_out)
+        notes += [f"{first.repeats:,} of them also in the table"] * bool(first.repeats)
+        return f"the {counted(first.rows, 'row')} of {written.path}" + "".join(f", {note}" for note in notes)
     features = "every feature" if first.kind == "blank" else "every number feature"
     if written.features:
         features = listing((settings.features[at] for at in first.features), limit=99)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from uqjobs.data.settings import FrameSettings
 from uqjobs.data.tabular.columns import Column
+from uqjobs.data.tabular.sheet import Sheet
 from uqjobs.data.tabular.spelling import matching
 from uqjobs.errors import InputError
 
@@ -95,6 +96,17 @@ def _far_values(values: NDArray[np.float64]) -> Iterator[_Far]:
         gaps = np.diff(ordered[-outer - 1 :]) / ranges
         if gaps[widest := gaps.argmax()] > NOTICED_GAP:
             yield _Far(sign * ordered[widest - outer], gaps[widest], ranges[widest] / middle)
+
+
+def check_no_summary(
+    sheet: Sheet, y: Values, features: Sequence[Values], dropped: Rows, settings: FrameSettings
+) -> None:
+    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, features, dropped)):
+        skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
+        raise InputError(
+            f"Row {sheet.cells.index[summary[0]]} {summary[1]}. Remove all such rows{skip}. "
+            "If it is data, set `allow: [summary_rows]`."
+        )
 
 
 def find_summary(cells: pd.DataFrame, y: Values, features: Sequence[Values], dropped: Rows) -> tuple[int, str] | None:

@@ -27,6 +27,7 @@ class NewRows(NamedTuple):
     features: pd.DataFrame  # what `encode` takes
     table: pd.DataFrame  # all the columns; those of a text file that are not features are text
     marks: Marks | None  # of a text file
+    sheet: Sheet
 
     def typed(self) -> pd.DataFrame:
         """The table, with numbers for each text column that loses nothing by it, as `00123` would."""
@@ -133,7 +134,7 @@ def _new_rows(
     for feature, spec in features.items():
         if _is_number(spec) and not is_typed(table[feature]):
             table[feature] = values[feature]
-    return NewRows(pd.DataFrame(values, copy=False), table, sheet.marks if sheet.source == "text" else None)
+    return NewRows(pd.DataFrame(values, copy=False), table, sheet.marks if sheet.source == "text" else None, sheet)
 
 
 def _values(column: Column, spec: Input, date_format: str) -> NDArray:

@@ -23,7 +23,7 @@ from uqjobs.data.settings import (
     fills_gaps,
     folded,
 )
-from uqjobs.data.tabular.checks import check_target, find_summary, missing_code
+from uqjobs.data.tabular.checks import check_no_summary, check_target, missing_code
 from uqjobs.data.tabular.columns import Column, missing_codes, with_gaps
 from uqjobs.data.tabular.readers import read_sheet
 from uqjobs.data.tabular.sheet import Request, Sheet, sheet_of
@@ -79,13 +79,7 @@ def parse_table(settings: TableSettings | LoaderSettings, base: Path) -> SourceT
                 likely_codes |= _name_likely_code(column, values, settings)
         x[position] = with_gaps(values, gaps[name])
         categories.append(labels)
-    targetless = np.cumsum(kept)[dropped.get(NO_TARGET, [])]
-    if "summary_rows" not in settings.allow and (summary := find_summary(sheet.cells, y, numbers, targetless)):
-        skip = "" if sheet.source == "frame" else ", or list them in `skip_rows`"
-        raise InputError(
-            f"Row {sheet.cells.index[summary[0]]} {summary[1]}. Remove all such rows{skip}. "
-            "If it is data, set `allow: [summary_rows]`."
-        )
+    check_no_summary(sheet, y, numbers, np.cumsum(kept)[dropped.get(NO_TARGET, [])], settings)
     check_target(columns[chosen.target], y, settings)
     dates = np.flatnonzero([name in chosen.dates for name in chosen.features]) if chosen.dates else None
     parsed = Parsed(x, y, categories, ranks, groups=groups, dates=dates)
