@@ -41,6 +41,8 @@ def test_it_is_reported_and_predicts_as_it_did(released):
     )
     summary = (released / "results" / "report" / "summary.md").read_text()
     assert ("widened" in summary) == expected.get("widened", False)
+    tests = uqjobs.load_tests(released / "results").groupby("test")["crps"].mean().to_dict()
+    assert tests == pytest.approx(expected.get("tests", {}))
     for method, means in expected["predictions"].items():
         found = uqjobs.predict(released / "results", released / "plant.csv", method=method)
         assert list(found["mean"][: len(means)]) == pytest.approx(means, rel=1e-4)
