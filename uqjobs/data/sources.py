@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from uqjobs.data.cubic import cubic_layout, cubic_sizes
 from uqjobs.data.dates import PERIODS, shown
 from uqjobs.data.encoding import feature_inputs, is_constant, is_wild, linear_range
 from uqjobs.data.further_tests import read_tests
-from uqjobs.data.layout import layout_of, width_of
+from uqjobs.data.layout import Layout, layout_of, width_of
 from uqjobs.data.problem import RECIPE, DataRef, FurtherTest, Parsed, Role, Sizes, SourceTable
 from uqjobs.data.settings import (
     MAX_SPLITS,
@@ -36,7 +37,7 @@ from uqjobs.data.splits import (
     shifted_share,
     split_rows,
 )
-from uqjobs.data.transforms import TRANSFORM_REVISION, fit_transform
+from uqjobs.data.transforms import TRANSFORM_REVISION, Transform, fit_transform
 from uqjobs.data.uci import BENCHMARKS, read_uci
 from uqjobs.digests import digest_of, identifying
 from uqjobs.errors import InputError
@@ -81,47 +82,59 @@ class Sources:
         settings = _with_enough_validation_groups(parsed, settings)
         splits = _split_count(parsed, settings)
         recipe = 1 if is_published(settings) else RECIPE
-        sizes, layouts, transforms, overlap = [], [], [], []
-        cycles: dict[str, set[str]] = {}
-        for split in range(splits):
-            rows = split_rows(parsed, settings, split, recipe)
-            inputs = feature_inputs(parsed, chosen.features, rows.train, None).values()
-            layouts.append(layout_of(inputs))
-            sizes.append(_checked_sizes(parsed, rows, width_of(layouts[-1]), split))
-            if settings.transform != "none":
-                transforms.append(fit_transform(settings.transform, parsed.y[rows.train], settings.standardize))
-            for spec in inputs:
-                if "cycles" in spec:
-                    cycles.setdefault(spec["column"], set()).update(spec["cycles"])
-            overlap.append(count_overlap(parsed, rows))
+        planned = [_plan_split(table, settings, split, recipe) for split in range(splits)]
         categorical = tuple(name for name, text in zip(chosen.features, parsed.categories, strict=True) if text)
         read = chosen._asdict() | {"categorical": categorical, "splits": splits, "date_format": table.date_format}
         resolved = settings.model_copy(update={key: value for key, value in read.items() if value})
         if (key := key + settings.model_dump_json(include={"tests"})) not in self._tests:
             self._tests[key], files = read_tests(resolved, parsed, self.base)
             self.tables |= {file.digest: file for file in files}
-        splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
-        if transforms:
-            splitting["transform revision"] = TRANSFORM_REVISION
-        shuffle = "standard" if settings.kind == "uci" else "own"
-        later = [recipe] if recipe > 1 else []
-        digest = digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings), *later])
         return DataRef(
             resolved,
-            digest,
-            tuple(sizes),
+            _digest(parsed, settings, recipe),
+            tuple(each.sizes for each in planned),
             table=parsed.digest,
             recipe=recipe,
             repeats=count_repeats(parsed, recipe),
-            overlap=tuple(overlap),
+            overlap=tuple(each.overlap for each in planned),
             rows=len(parsed.y),
             left_out=tuple(table.left_out.items()),
             filled={name: count for name, count in zip(chosen.features, parsed.gaps, strict=True) if count},
-            cycles={name: [cycle for cycle in PERIODS if cycle in found] for name, found in cycles.items()},
-            layouts=tuple(layouts),
-            transforms=tuple(transforms),
+            cycles={
+                name: [cycle for cycle in PERIODS if any(cycle in each.cycles.get(name, ()) for each in planned)]
+                for name in dict.fromkeys(name for each in planned for name in each.cycles)
+            },
+            layouts=tuple(each.layout for each in planned),
+            transforms=tuple(each.transform for each in planned if settings.transform != "none"),
             tests=self._tests[key],
         )
+
+
+class _PlannedSplit(NamedTuple):
+    sizes: Sizes
+    layout: Layout
+    transform: Transform
+    overlap: int
+    cycles: dict[str, list[str]]  # of each date feature
+
+
+def _plan_split(table: SourceTable, settings: RowSettings, split: int, recipe: int) -> _PlannedSplit:
+    parsed, rows = table.parsed, split_rows(table.parsed, settings, split, recipe)
+    inputs = feature_inputs(parsed, table.chosen.features, rows.train, None).values()
+    layout, cycles = layout_of(inputs), {spec["column"]: spec["cycles"] for spec in inputs if "cycles" in spec}
+    sizes = _checked_sizes(parsed, rows, width_of(layout), split)
+    transform = fit_transform(settings.transform, parsed.y[rows.train], settings.standardize)
+    return _PlannedSplit(sizes, layout, transform, count_overlap(parsed, rows), cycles)
+
+
+def _digest(parsed: Parsed, settings: RowSettings, recipe: int) -> str:
+    """What each split chooses for itself stays out, so that further splits change no id."""
+    splitting = {key: value for key, value in identifying(settings).items() if key in _SPLITTING}
+    if settings.transform != "none":
+        splitting["transform revision"] = TRANSFORM_REVISION
+    shuffle = "standard" if settings.kind == "uci" else "own"
+    later = [recipe] if recipe > 1 else []
+    return digest_of([parsed.digest, splitting, shuffle, settings.shift, shifted_share(settings), *later])
 
 
 def _read(settings: RowSettings, base: Path) -> SourceTable:

@@ -95,10 +95,8 @@ class Evaluation:
             validated = self._validated(fitted, validated, raw, y)
         final, calibration = fitted, self._calibrated(fitted, validated)
         if rows.sizes.validation:
-            predictive, y = (
-                in_original_units(calibration.apply(raw), self._problems),
-                rows.targets(self.runs, positions),
-            )
+            predictive = in_original_units(calibration.apply(raw), self._problems)
+            y = rows.targets(self.runs, positions)
             scores = {"mean": predictive.mean, "nll": -predictive.log_prob(y), "crps": predictive.crps(y)}
             found = validation_metrics(as_columns({"y": y, **scores}))
         if refitted:
