@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ if "PRETEND_GPU" in os.environ:
     from tests.pretend_gpu.device import install
 
     install()
+# Compiled steps stay out of the home folder, and are still shared between tests and between runs of the suite.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path(tempfile.gettempdir(), f"uqjobs-tests-{os.getuid()}")))
 # A developer's own cluster must never receive the tests' sweeps.
 os.environ.pop("UQJOBS_CLUSTER", None)
 # The suite runs in several processes, and a worker has one thread anyway.

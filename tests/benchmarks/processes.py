@@ -37,5 +37,5 @@ def cost_of(*command, env=None):
 def empty_caches(root):
     """The environment in which the compilers keep everything under `root`, so that a new one is a cold start."""
     (root / "tmp").mkdir(parents=True)
-    names = {"TMPDIR": "tmp", "TORCHINDUCTOR_CACHE_DIR": "tmp/inductor", "UQJOBS_CACHE": "cache"}
+    names = {"TMPDIR": "tmp", "TORCHINDUCTOR_CACHE_DIR": "tmp/inductor"}
     return {variable: str(root / name) for variable, name in names.items()}

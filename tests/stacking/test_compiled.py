@@ -1,10 +1,8 @@
 """The compiled path in float32, where its own kernels and rewrites are in use."""
 
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -35,7 +33,6 @@ def start_training(out, **environment):
         env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(out.parent / "cache")} | environment,
         stderr=subprocess.PIPE,
         text=True,
-        start_new_session=True,
     )
 
 
@@ -43,19 +40,6 @@ def test_training_is_eager_where_there_is_no_compiler(tmp_path):
     assert "the slower `eager` path" in start_training(tmp_path / "out", CXX=str(tmp_path / "absent")).communicate()[1]
     assert set(load_runs(tmp_path / "out")["path"]) == {"eager"}
     assert_same_metrics(load_runs(tmp_path / "out"), train(small("single"), tmp_path / "eager"))
-
-
-@SOAK
-def test_a_worker_killed_while_compiling_does_not_spoil_the_cache(tmp_path):
-    with start_training(tmp_path / "killed") as killed:
-        while not (libraries := list(tmp_path.glob("cache/*/*.main.so"))):
-            assert killed.poll() is None
-            time.sleep(0.005)
-        os.killpg(killed.pid, signal.SIGKILL)
-    for library in libraries:
-        os.truncate(library, 100)
-    start_training(tmp_path / "again").communicate()
-    assert set(load_runs(tmp_path / "again")["path"]) == {"compiled"}
 
 
 def test_erfinv_is_accurate_over_every_value_that_noise_can_take():

@@ -25,6 +25,7 @@ from uqjobs.launch.slurm.commands import SlurmError, slurm_version
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
 from uqjobs.methods.catalog import CATALOG, network_methods
 from uqjobs.planning.packs import group_runs
+from uqjobs.stacking.compile_cache import compiler_name
 from uqjobs.stacking.devices import PATHS, Device
 from uqjobs.store.results import load_runs
 from uqjobs.sweep.load import load_sweep
@@ -209,9 +210,7 @@ def _gpus(hardware: Hardware, *, required: bool) -> Iterator[Finding]:
 
 
 def _compiler(device: Device) -> Finding:
-    """Inductor builds C++ for the CPU. For a GPU, Triton builds its launchers in C."""
-    variable, usual = ("CC", "gcc") if device == "cuda" else ("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    name, headers = os.environ.get(variable, usual), Path(sysconfig.get_path("include"), "Python.h")
+    (variable, name), headers = compiler_name(device == "cuda"), Path(sysconfig.get_path("include"), "Python.h")
     if not (program := shutil.which(name)):
         return Finding("compiler", False, f"There is no {name}. Load or install one, or name it in {variable}.")
     if not headers.exists():

@@ -1,24 +1,37 @@
-"""Compile a stacked graph with Inductor, which keeps the result in a cache that a machine's processes share."""
+"""Compile a stacked graph with Inductor, unless the cache has it.
 
-import logging
+Inductor's own cache trusts any file that exists and relies on file locks, so it only ever sees a private folder.
+"""
+
 import math
 import operator
-import os
-import socket
+import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, fx
 
+from uqjobs.stacking import compile_cache
+from uqjobs.stacking.cache_keys import key_of
+from uqjobs.stacking.cpp_library import library_source
+from uqjobs.stacking.detached import attach, detach
 from uqjobs.stacking.devices import UNROLLED
-from uqjobs.stacking.torch_internals import first_call, import_inductor, inductor_caches, inductor_compile
+from uqjobs.stacking.torch_internals import (
+    first_call,
+    inductor_compile,
+    inductor_in,
+    kernels_built_together,
+)
 from uqjobs.stacking.tracing import Program
 
 OPTIONS = {
     "compile_threads": 1,  # a worker owns one core
     "pattern_matcher": False,  # its patterns are for attention and take seconds to prepare
+    "cpp_cache_precompile_headers": False,  # 160 MB in a shared folder, which only repay a fifth call of the compiler
     "size_asserts": False,  # `Stacked` picks each program by its shapes
 }
 # Otherwise reductions are chosen by timing, and a run that resumes on another node could round differently.
@@ -26,57 +39,68 @@ CUDA_OPTIONS = {"deterministic": True}
 CPU_OPTIONS = {
     "cpp.threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
-    "cpp.vec_isa_ok": True,  # proving it takes longer than compiling, and a compiler that lacks it fails anyway
+    "graph_partition": False,  # it serves Inductor's own CUDA graphs, and takes a tenth of the time
+    "fx_graph_cache": False,  # the program is kept whole, and this cache's key alone takes a second
     # Left alone, Inductor breaks an unrolled product into several loops with a buffer between them.
     "realize_acc_reads_threshold": 3 * UNROLLED,
     "realize_opcount_threshold": 6 * UNROLLED,
 }
 
 
-def load_compiler() -> None:
-    """It takes seconds, so it is left out unless needed, and done before a fork if so."""
-    # Where there is no GPU, this logger warns that it found no CUDA runtime.
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
-    import_inductor()
+class Entry(NamedTuple):
+    """What the cache holds of a program: all of it if it can be detached, or else the files that Inductor made."""
+
+    detached: bytes | None
+    files: dict[str, bytes]
 
 
 def compile_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> Program:
-    load_compiler()
+    key, on_gpu = key_of(graph, example), example[0].is_cuda
+    entry = Entry(*pickle.loads(kept)) if (kept := compile_cache.read(key)) else Entry(None, {})
+    if entry.detached:
+        with suppress(ImportError):  # it was built where the system's libraries were newer
+            return attach(entry.detached)
     store_reused_values(graph, example)
-    with building():
-        program = inductor_compile(graph, example, OPTIONS | (CUDA_OPTIONS if example[0].is_cuda else CPU_OPTIONS))
-        return first_call(program, example)
-
-
-@contextmanager
-def building() -> Iterator[None]:
-    """Inductor takes any file that exists as built, so a killed worker could leave it half a library.
-
-    This leaves a mark while it lasts. Whatever was built since the mark of a process that has died is deleted.
-    """
-    (cache, headers), prefix = inductor_caches(), f"uqjobs-building-{socket.gethostname()}-"
-    for mark in cache.glob(f"{prefix}*"):
-        if not _is_alive(int(mark.name.removeprefix(prefix))):
-            with suppress(FileNotFoundError):  # another worker is doing the same
-                began = mark.stat().st_mtime
-                for built in (*cache.glob("*/*.so"), *headers.glob("*/*.gch")):
-                    if built.stat().st_mtime >= began:
-                        built.unlink()
-                mark.unlink()
-    mark = cache / f"{prefix}{os.getpid()}"
-    mark.touch()
     try:
-        yield
-    finally:
-        mark.unlink(missing_ok=True)
+        program, built = _build(graph, example, entry.files, one_library=not on_gpu)
+    except Exception as error:
+        if isinstance(error, torch.OutOfMemoryError) or (on_gpu and not entry.files):
+            raise
+        entry = Entry(None, {})
+        program, built = _build(graph, example, entry.files, one_library=False)  # as Inductor would on its own
+    if built.detached or not built.files.keys() <= entry.files.keys():
+        compile_cache.write(key, pickle.dumps(tuple(built)))
+    return program
 
 
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:  # gone, or reused by another user
-        return False
-    return True
+def _build(
+    graph: fx.GraphModule, example: Sequence[Tensor], files: dict[str, bytes], *, one_library: bool
+) -> tuple[Program, Entry]:
+    options = OPTIONS | (CUDA_OPTIONS if example[0].is_cuda else CPU_OPTIONS)
+    with compile_cache.scratch_folder() as name, inductor_in(folder := Path(name)):
+        compile_cache.remove_abandoned(folder.parent)
+        for file, content in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(content)
+        with kernels_built_together(library_source) if one_library else nullcontext():
+            program = inductor_compile(graph, example, options)
+        if not (generated := first_call(program, example)):
+            return program, Entry(None, _reusable_files(folder))
+        call, constants = generated
+        if not example[0].is_cuda:
+            with suppress(Exception):  # another version of torch may generate what cannot be detached
+                attached = attach(detached := detach(call, constants, folder))
+                found, expected = (each(*map(Tensor.clone, example)) for each in (attached, program))
+                torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+                return attached, Entry(detached, {})
+        return lambda *tensors: call([*constants, *tensors]), Entry(None, _reusable_files(folder))
+
+
+def _reusable_files(folder: Path) -> dict[str, bytes]:
+    """Triton's files for a kernel name their own folder. Inductor's hold a copy of them, which it unpacks anywhere."""
+    skipped = {folder / "locks", *(group.parent for group in folder.rglob("__grp__*"))}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.parent not in skipped)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 aten = torch.ops.aten

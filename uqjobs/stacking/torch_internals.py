@@ -1,9 +1,16 @@
 """Every private name of torch that the package uses. Try these first when raising the upper bound on its version."""
 
-from collections.abc import Callable, Sequence
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx
@@ -50,22 +57,71 @@ def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
-def import_inductor() -> None:
-    import_module("torch._inductor.compile_fx")
+@contextmanager
+def inductor_in(folder: Path) -> Iterator[None]:
+    """Inductor, building in `folder` as if it had never run."""
+    # Where there is no GPU, this logger warns that it found no CUDA runtime.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    # The import comes inside, since it makes the cache's folder and names it in the environment.
+    with _variable("TORCHINDUCTOR_CACHE_DIR", str(folder)), _variable("TRITON_CACHE_DIR", str(folder / "triton")):
+        import_module("torch._inductor.compile_fx")
+        import_module("torch._inductor.utils").clear_caches()
+        # Each instruction set is otherwise proved by a new Python that imports torch. Only the first, for floats, is
+        # of use here, and a compiler that lacks it fails anyway.
+        sets = import_module("torch._inductor.cpu_vec_isa").VecISA
+        with patch.object(sets, "check_build", lambda _, code: code == sets._avx_code):
+            yield
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    """`patch.dict` would also undo the variables that Inductor sets only once."""
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
+
+
+@contextmanager
+def kernels_built_together(library_source: Callable[[dict[str, str]], str]) -> Iterator[None]:
+    """A generated module asks for its C++ kernels one by one, and then waits for them. They are built at that point."""
+    builder, sources = import_module("torch._inductor.async_compile").AsyncCompile, dict[str, str]()
+    wait = builder.wait
+
+    def ask(_: Any, _argument_types: list[str], source: str) -> Any:
+        sources[name := f"kernel{len(sources)}"] = source
+        return attrgetter(name)
+
+    def build(self: Any, scope: dict[str, Any]) -> None:
+        if sources:
+            library = import_module("torch._inductor.codecache").CppPythonBindingsCodeCache.load(
+                library_source(sources)
+            )
+            scope.update({name: value(library) for name, value in scope.items() if isinstance(value, attrgetter)})
+            sources.clear()
+        wait(self, scope)
+
+    with patch.multiple(builder, cpp_pybinding=ask, wait=build):
+        yield
 
 
 def inductor_compile(graph: fx.GraphModule, example: Sequence[Tensor], settings: dict[str, Any]) -> Callable[..., Any]:
     """torch.compile would check guards at every call, and torch._inductor.compile would bypass the cache."""
-    return torch._inductor.standalone_compile(
-        graph, list(example), dynamic_shapes="from_example_inputs", options={"config_patches": settings}
-    )
+    # It warns that it could not save what its own cache does not hold.
+    logging.getLogger("torch._inductor.standalone_compile").setLevel(logging.ERROR)
+    with import_module("torch._functorch.config").patch(enable_autograd_cache=settings.get("fx_graph_cache", True)):
+        return torch._inductor.standalone_compile(
+            graph, list(example), dynamic_shapes="from_example_inputs", options={"config_patches": settings}
+        )
 
 
-def first_call(program: Callable[..., Any], example: Sequence[Tensor]) -> Callable[..., Any]:
-    """Call a compiled program, which builds its kernels, and return a quicker way to call it again.
+def first_call(program: Callable[..., Any], example: Sequence[Tensor]) -> tuple[Any, list[Tensor]] | None:
+    """Call a compiled program, which builds its kernels, and return the generated function and its constants.
 
-    Inductor's wrappers cost a small step a fifth of its time. They are left out if this call shows that they only put
-    constants before the arguments.
+    Inductor's wrappers cost a small step a fifth of its time. They can be left out if this call shows that they only
+    put constants before the arguments, in one list. Otherwise the result is None.
     """
     kind, calls = import_module("torch._inductor.output_code").CompiledFxGraph, []
     wrapped = kind.__call__
@@ -75,21 +131,19 @@ def first_call(program: Callable[..., Any], example: Sequence[Tensor]) -> Callab
         calls.append((graph.current_callable, given, outputs := wrapped(graph, inputs)))
         return outputs
 
-    kind.__call__ = noted
-    try:
+    with patch.object(kind, "__call__", noted):
         results = program(*example)
-    finally:
-        kind.__call__ = wrapped
     if len(calls) != 1:
-        return program
-    ((kernels, given, outputs),) = calls
+        return None
+    ((call, given, outputs),) = calls
     constants = given[: -len(example)]
-    if list(map(id, (*given, *outputs))) != list(map(id, (*constants, *example, *results))):
-        return program
-    return lambda *tensors: kernels([*constants, *tensors])
+    is_plain = list(map(id, (*given, *outputs))) == list(map(id, (*constants, *example, *results)))
+    return (call, constants) if is_plain else None
 
 
-def inductor_caches() -> tuple[Path, Path]:
-    """Where Inductor keeps its kernels, and where it keeps precompiled headers."""
-    folders = import_module("torch._inductor.runtime.cache_dir_utils")
-    return Path(folders.cache_dir()), Path(folders.default_cache_dir())
+def load_kernels(library: Path) -> ModuleType:
+    """A library that Inductor has built for the CPU, which finds tensors' data through this variable."""
+    address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
+    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(address)
+    loader = ExtensionFileLoader(f"{library.parent.name}.kernel", str(library))
+    return loader.create_module(ModuleSpec(loader.name, loader, origin=loader.path))

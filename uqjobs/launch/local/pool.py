@@ -32,7 +32,6 @@ from uqjobs.launch.local.messages import (
 )
 from uqjobs.planning.packs import Group, group_runs
 from uqjobs.planning.schedule import Pack, PackScheduler, most_workers, useful_workers
-from uqjobs.stacking.compiler import load_compiler
 from uqjobs.stacking.devices import Device
 from uqjobs.store.failures import Failure
 
@@ -69,8 +68,6 @@ def serve(launcher: Connection, request: TrainingRequest) -> None:
         groups = [replace(group, compiled=not group.of_estimators) for group in groups]
     if device == "cpu":
         _hide_gpus()
-        if any(group.compiled for group in groups) and not request.skipped_paths:
-            load_compiler()  # once for all workers; with a GPU it might start CUDA, after which a process cannot fork
     on_gpus = _count_workers(request, [group for group in groups if gpus and not group.of_estimators], len(gpus))
     cpus = min(request.cpus, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MEMORY_PER_WORKER)
     on_cpus = _count_workers(request, [group for group in groups if not gpus or group.of_estimators], cpus - on_gpus)
