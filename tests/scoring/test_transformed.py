@@ -13,7 +13,7 @@ from uqjobs.data.transforms import Transform
 from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles, fit_conformal
 from uqjobs.scoring.transformed import TensorTransform, Transformed
 
-TRANSFORMS = [Transform("log", 0.5, 40.0), Transform("sqrt", 0.5, 40.0), Transform("nonnegative")]
+TRANSFORMS = [Transform("log", 0.5, 40.0), Transform("sqrt", 0.5, 40.0), Transform("nonnegative", high=40.0)]
 TARGETS = np.array([-3, 0, 0.2, 4, 300.0])
 LEVELS = np.arange(1, 20) / 20
 LOCS, SCALES, WEIGHTS = np.array([-0.5, 2.0, 4.5]), np.array([1.0, 0.05, 2.5]), np.array([0.3, 0.6, 0.1])
@@ -56,7 +56,7 @@ def test_within_its_range_the_log_gives_a_lognormal():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_agrees_with_sums_over_a_fine_grid(transform, kind):
     ours, y = under(transform, predictive(**KINDS[kind])), torch.tensor(TARGETS)
-    edges = np.unique(np.r_[np.sinh(np.linspace(-10, 14, 20_001)), TARGETS])
+    edges = np.unique(np.r_[np.sinh(np.linspace(-10, 14, 20_001)), TARGETS, transform.high])
     grid, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
     first = {name: value if name in ("weights", "levels") else value[..., :1] for name, value in KINDS[kind].items()}
     tiled = {name: each.repeat(len(grid), -1) if each.shape[-1] == 1 else each for name, each in first.items()}
@@ -70,7 +70,7 @@ def test_every_kind_agrees_with_sums_over_a_fine_grid(transform, kind):
     assert np.interp(ours.quantile(0.8)[0], grid, cdf) == pytest.approx(0.8, abs=1e-3)
     if kind != "student":
         above = (1 - cdf) * widths * (grid > 0)
-        mean, variance = above.sum(), 2 * grid @ above - above.sum() ** 2
+        mean, variance = above[grid < transform.high].sum(), 2 * grid @ above - above.sum() ** 2
         np.testing.assert_allclose([ours.mean[0], ours.spread[0] ** 2], [mean, variance], rtol=2e-3)
 
 
@@ -88,7 +88,9 @@ def test_samples_are_transformed_one_by_one(transform):
     ours, expected = under(transform, predictive(samples=samples)), transform.inverse(samples)
     crps = scoringrules.crps_ensemble(TARGETS, expected.T, estimator="nrg")
     np.testing.assert_allclose(ours.crps(torch.tensor(TARGETS)), crps, rtol=1e-4)
-    np.testing.assert_allclose([ours.mean, ours.spread], [expected.mean(0), expected.std(0)], rtol=1e-4)
+    np.testing.assert_allclose(
+        [ours.mean, ours.spread], [expected.clip(max=transform.high).mean(0), expected.std(0)], rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -100,6 +102,13 @@ def test_far_from_zero_nonnegative_changes_nothing(kind):
         torch.testing.assert_close(getattr(ours, name), getattr(base, name), rtol=1e-6, atol=1e-9)
     torch.testing.assert_close(ours.log_prob(y), base.log_prob(y))
     torch.testing.assert_close(ours.crps(y), base.crps(y), rtol=1e-3, atol=0)
+
+
+def test_a_very_wide_prediction_of_a_large_target_keeps_its_mean():
+    ours = under(
+        Transform("nonnegative", high=800.0), predictive(mean=np.full(5, 450), aleatoric=np.logspace(0, 12, 5))
+    )
+    np.testing.assert_allclose(ours.mean, 450)
 
 
 def test_a_student_t_under_the_log_has_moments_near_its_bulk():
@@ -116,7 +125,8 @@ def test_extreme_predictions_grow_at_most_linearly(transform):
     loc, scale = (each.ravel() for each in np.meshgrid([-1e4, -30, 0, 1, 3, 30, 1e4], np.geomspace(1e-9, 1e5, 15)))
     ours = under(transform, predictive(len(loc), mean=loc, aleatoric=scale**2))
     reach = torch.tensor(transform.slope(np.float64(1e9)) * (loc.clip(min=0) + scale))
-    assert ((ours.mean >= 0) & (ours.mean <= reach) & (ours.spread > 0) & (ours.spread <= reach)).all()
+    ceiling = torch.tensor(np.maximum(transform.high, 2 * transform.inverse(loc)))
+    assert ((ours.mean >= 0) & (ours.mean <= ceiling) & (ours.spread > 0) & (ours.spread <= reach)).all()
     y = torch.tensor(2.0)
     assert (ours.crps(y) <= 1.001 * (2 + reach)).all() and ours.gaussian().log_prob(y).isfinite().all()
     unknown = replace(ours, base=replace(ours.base, loc=ours.base.loc * torch.nan))

@@ -28,7 +28,7 @@ WIDEST_RATIO = 1e100  # of the curve's ends; its square must fit into a float
 class Transform:
     name: str = "none"
     low: Any = 1.0
-    high: Any = 1.0
+    high: Any = 1.0  # it also bounds what a wide prediction adds to its mean
 
     arrays: ClassVar[ModuleType] = np  # scoring uses the same formulas on tensors
 
@@ -94,8 +94,8 @@ def fit_transform(name: str, y: NDArray[np.float64], standardize: bool) -> Trans
             f"`transform: {name}` is for a target that is never negative, but a training row has {least:g}. "
             "Use `auto` or `none`, or list that value in `missing_values` if it is a code."
         )
-    if POWERS[name] == 1:
-        return Transform(name)
-    low = least / MARGIN if least > 0 else float(np.quantile(y[y > 0], LINEAR_SHARE, method="lower"))
     high = MARGIN * float(y.max())
+    if POWERS[name] == 1:
+        return Transform(name, high=high)
+    low = least / MARGIN if least > 0 else float(np.quantile(y[y > 0], LINEAR_SHARE, method="lower"))
     return Transform(name, max(low, high / WIDEST_RATIO), high)

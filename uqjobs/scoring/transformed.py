@@ -51,6 +51,9 @@ class Transformed(Predictive):
 
     What `base` puts below zero lies at zero. Only `log_prob` leaves it where it is, so that it is a density over all
     numbers, like that of a model without a transform, and finite at a target of zero or less.
+
+    The cut and the curve turn width into height, so a very wide component would have a mean far above any target.
+    For the mean alone, its values count as no more than `_ceiling`.
     """
 
     base: Predictive
@@ -128,20 +131,29 @@ class Transformed(Predictive):
         if base.df is not None:  # the exponential of a Student-t has no mean, so its tails count for the variance only
             factor = factor / (1 - 2 / base.df).clamp(min=1 / MAX_TAIL_FACTOR)
         matched = replace(base, loc=mean, aleatoric=base.aleatoric * factor, epistemic=base.epistemic * factor, df=None)
-        return _Moments(matched.mean, matched.aleatoric_var, matched.epistemic_var)
+        top, scale = self.transform.forward(self._ceiling(base.loc)), squared_scale.sqrt()
+        excess = _tail_moments(base.loc - top, scale, 0.0, 1)[1] * self.transform.slope(top)
+        bounded = replace(matched, loc=(mean - excess).clamp(min=0))
+        return _Moments(bounded.mean, matched.aleatoric_var, matched.epistemic_var)
+
+    def _ceiling(self, centre: Tensor) -> Tensor:
+        """Twice the largest training target, or twice the centre, which is as far above it as zero is below."""
+        return (2 * self.transform.inverse(centre)).maximum(self.transform.high)
 
     def _moments_of_quantiles(self) -> _Moments:
         """A model may tell its own mean and variances, so they are moved and scaled as those of its quantiles are."""
         base, inverse = self.base, self.transform.inverse
         centres = torch.stack([base.mean, inverse(base.mean)])
         first, second = torch.zeros_like(centres), torch.zeros_like(centres)
+        ceiling, excess = self._ceiling(base.mean), torch.zeros_like(base.mean)
         for _, weights, values in self._weighted_values():
-            deviations = torch.stack([values, inverse(values)]) - centres[:, None]
+            deviations = torch.stack([values, targets := inverse(values)]) - centres[:, None]
+            excess += (weights * (targets - ceiling).clamp(min=0)).sum(0)
             first += (weights * deviations).sum(1)
             second += (weights * deviations.square()).sum(1)
         (mean_before, mean), (variance_before, variance) = centres + first, second - first.square()
         factor = (variance / variance_before).maximum((LEAST_SPREAD * self.transform.low).square())
-        mean = (mean + centres[1] - inverse(mean_before)).clamp(min=0)
+        mean = (mean - excess + centres[1] - inverse(mean_before)).clamp(min=0)
         return _Moments(mean, base.aleatoric_var * factor, base.epistemic_var * factor)
 
     def _weighted_values(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
