@@ -43,7 +43,7 @@ def test_every_compared_value_is_a_point_tuned_on_its_own(results, table):
     np.testing.assert_allclose(curves(score), [[(size, 1 / size + 0.1) for size in sorted(sizes)]])
     assert score.lines[-1].get_ydata() == pytest.approx([0.35, 0.35]) and legend(figure) == ["ensemble", "dropout"]
     assert (score.get_xlabel(), score.get_ylabel()) == ("members", "NLL (lower is better)")
-    assert list(coverage.lines[-1].get_ydata()) == [0.95, 0.95]
+    assert list(coverage.lines[-1].get_ydata()) == [0.95, 0.95] and coverage.get_ylim()[1] < 1.01
 
 
 def test_two_compared_keys_give_a_line_for_each_value_of_the_other(results, table):
@@ -76,10 +76,16 @@ def test_score_is_drawn_against_the_number_of_training_rows(results, table, tmp_
 def tested(table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tested")
     pd.read_csv(table["path"]).head(30).add(0.5).to_csv(folder / "winter.csv", index=False)
-    data = table | {"splits": 3, "tests": {"scale": [3, 0.5], "winter": str(folder / "winter.csv")}}
+    data = table | {
+        "splits": 3,
+        "tests": {"scale": [3, 0.5], "winter": str(folder / "winter.csv"), "again": {"scale": 3}},
+    }
     near = {"estimator": "sklearn.neighbors:KNeighborsRegressor", "n_neighbors": {"grid": [1, 5, 60]}}
     return uqjobs.run(
-        {"data": data, "methods": {"linear": {}, "near": near}}, out=folder, workers=1, report=False
+        {"data": data, "methods": {"linear": {"calibrate": "rescale"}, "near": near}},
+        out=folder,
+        workers=1,
+        report=False,
     ).directory
 
 
@@ -91,7 +97,7 @@ def chosen_scores(folder):
 def test_severity_passes_through_the_unaltered_score(tested):
     findings, expected = analyse(tested), chosen_scores(tested)
     own = findings.summary.set_index("method")
-    for axes, metric in zip(figures(findings)["severity"].axes, ("nll", "coverage_95"), strict=True):
+    for axes, metric in zip(figures(findings)["severity"].axes[:2], ("nll", "coverage_95"), strict=True):
         for curve, method in zip(curves(axes), ("linear", "near"), strict=True):
             scaled = expected.loc[method, "scale"][metric]
             np.testing.assert_allclose(curve, [(0.5, scaled[0.5]), (1, own.loc[method, metric]), (3, scaled[3])])
@@ -99,12 +105,16 @@ def test_severity_passes_through_the_unaltered_score(tested):
 
 def test_each_test_set_has_a_table_of_the_chosen_runs(tested):
     findings, expected = analyse(tested), chosen_scores(tested)
-    scale, winter = (each.frame().set_index("Method") for each in further_tables(findings, findings.by_dataset[0]))
+    scale, winter, again = (
+        each.frame().set_index("Method") for each in further_tables(findings, findings.by_dataset[0])
+    )
     assert scale.loc["near", "NLL at 3"] == pytest.approx(expected.loc[("near", "scale", 3), "nll"])
+    assert list(again["NLL at 3"]) == list(scale["NLL at 3"]) and again["NLL at 3"].notna().all()
     assert winter.loc["near", "NLL"] == pytest.approx(expected.loc["near", "winter"]["nll"].item())
     listed = findings.tests.set_index(["method", "test", "severity"]).sort_index()[["nll", "coverage_95"]]
     np.testing.assert_allclose(listed, expected)
     files = render_documents(findings, [])
+    assert "| NLL↓ at 3 |" in files["summary.md"]
     assert "tests.csv" in files and all(
         "plant: test set winter" in files[name] for name in ("index.html", "summary.tex")
     )

@@ -70,6 +70,16 @@ def test_a_table_has_an_ood_region_only_where_it_is_shifted_along_the_axis(resul
     assert "predictive mean" in axes.get_ylabel() and not coloured_lines(axes)[0].get_ydata().any()
 
 
+def test_the_gap_that_was_held_out_is_marked_though_another_is_wider(results, table, tmp_path):
+    x = np.r_[np.arange(95.0), 1000 + np.arange(5)]
+    np.savetxt(tmp_path / "far.csv", np.c_[x, np.sin(x)], delimiter=",", header="x,y", comments="")
+    data = [{"kind": "table", "path": str(tmp_path / "far.csv"), "target": "y", "shift": "gap"}, table]
+    findings = analyse(results(points=True, seeds=1, data=[each | {"splits": 1} for each in data], methods=["dropout"]))
+    plot = next(each for each in plots(findings) if each.name == "data")
+    [shade] = plot.figure.axes[0].patches
+    assert 25 < shade.get_x() < 40 and 30 < shade.get_width() < 45 and plot.title == "The data: far"
+
+
 def test_a_seed_without_a_result_says_so_and_an_unknown_one_is_refused(cubic):
     assert figure(analyse(cubic), "bands", seed=0).axes[1].get_title() == "ensemble\nno result for seed 0"
     with pytest.raises(InputError, match="No run has seed 7"):

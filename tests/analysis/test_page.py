@@ -96,6 +96,13 @@ def test_navigation_reaches_each_data_set(browser, page):
         assert browser.ask("all(':target table')[0].ariaLabel") == f"{name}: test scores"
 
 
+def test_metrics_are_spelt_out_with_the_way_that_is_better(browser, page):
+    browser.open(page)
+    browser.driver.find_element("link text", "NLL↓").click()
+    assert "negative log-likelihood; lower is better" in browser.ask("all(':target')[0].parentElement.innerText")
+    assert browser.driver.find_element("link text", "95% coverage").get_attribute("title").endswith("best near 0.95")
+
+
 def test_on_a_phone_names_stay_in_view_while_tables_scroll(browser, page):
     browser.open(page, width=390)
     browser.ask(OPEN_ALL)
@@ -156,6 +163,7 @@ def test_tables_and_figures_follow_the_colour_scheme(browser, page, scheme, grou
 def test_a_page_that_would_be_too_large_names_what_it_leaves_out(report, monkeypatch):
     monkeypatch.setattr(page_parts, "MOST_FIGURE_BYTES", 250)
     monkeypatch.setattr(page_parts, "MOST_ARCHIVE_BYTES", 5000)
+    monkeypatch.setattr(page_parts, "MOST_FOLDED_CELLS", 10)
     box = Box(0, 0, 1, 1)
     figures = [
         EncodedPlot(f"{kind}-{number}", "", "", "", number, box, [], [], b"", b"p" * 50, b"i" * 50)
@@ -165,6 +173,7 @@ def test_a_page_that_would_be_too_large_names_what_it_leaves_out(report, monkeyp
     text = render_documents(report.findings, figures)["index.html"]
     assert re.findall('download="(.*?).pdf"', text) == ["scores-1", "learning-1"]
     assert "scores-2, learning-2." in text and re.search("Too large for it.*summary.tex", text)
+    assert text.count("other tables are only in") == 2 and "paired comparisons" not in text
     archive = ZipFile(io.BytesIO(base64.b64decode(re.search('zip;base64,(.*?)"', text)[1])))
     assert 0 < sum(entry.file_size for entry in archive.infolist()) <= 5100
 

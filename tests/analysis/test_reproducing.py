@@ -14,6 +14,7 @@ import pytest
 from uqjobs.analysis import analyse
 from uqjobs.analysis.text.documents import render_documents
 from uqjobs.analysis.text.private import Private
+from uqjobs.analysis.text.reproducing import reproduction
 from uqjobs.folder import Folder
 from uqjobs.store.failures import Failure, record_failure
 from uqjobs.sweep.load import load_sweep
@@ -94,6 +95,20 @@ def test_a_mapping_and_a_preset_in_two_folders(tmp_path, monkeypatch):
     assert commands(Path("results/out/report/index.html").read_text()) == commands(page)
 
 
+def test_the_reports_own_metrics_are_in_its_command(results):
+    planned = analyse(results(seeds=1, methods=["dropout"])).planned
+    private, by_file = (
+        Private(planned.sweeps, planned.folders),
+        {"function": "/home/my files/s.py:f", "better": "higher"},
+    )
+    assert (
+        reproduction(planned, {"metrics": {"gain": by_file}}, private)
+        .commands[-1]
+        .endswith("--metric gain=s.py:f,higher")
+    )
+    assert '"function": len, ' in reproduction(planned, {"metrics": [len]}, private).commands[-1]
+
+
 def test_a_folder_from_before_sweeps_were_kept_says_so():
     page = page_of(Path(__file__).parents[1] / "store" / "released" / "format-2" / "results")
     assert "did not keep the sweep as written" in page and commands(page) == [["uqjobs", "report", "results/results"]]
@@ -107,13 +122,20 @@ def test_nothing_private_is_in_the_page_or_its_downloads(tmp_path):
         "def rows(**given): return pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=['x', 'y'])\n"
     )
     data = {"kind": "loader", "loader": f"{code}:rows", "query": "select salary", "db": {"user": "annie"}, "rows": 60}
-    methods = {"remote": {"estimator": "sklearn.linear_model:Ridge", "apiKey": "sk-123456", "at": "https://a:b@c/d"}}
+    methods = {
+        "remote": {
+            "estimator": "sklearn.linear_model:Ridge",
+            "apiKey": "sk-123456",
+            "at": "https://a:b@c/d",
+            "pin": 987654,
+        }
+    }
     folder = stored(tmp_path / "out", {"data": data, "methods": methods}, "data.login=hunter2", "data.0.pin=4321")
     message = f"OSError: no {tmp_path}/cache/file.bin for sk-123456 at postgres://annie:pw@db/x."
     ids = [run.run_id for run in read_manifest(Folder(folder)).runs()]
     record_failure(Folder(folder), Failure(run_ids=ids, cause="exception", message=message), "trace")
     text = everything_in(page := page_of(folder))
-    assert not re.findall(f"{tmp_path}|ann/|salary|annie|sk-123456|a:b@c|hunter2|=4321", text)
+    assert not re.findall(f"{tmp_path}|ann/|salary|annie|sk-123456|a:b@c|hunter2|=4321|987654 |987654,|987654\\.", text)
     assert "OSError: no file.bin for HIDDEN at HIDDEN." in page and "out/failures/" in page
     assert "my code.py:rows" in text and "rows: 60" in text
 
@@ -126,6 +148,8 @@ def test_nothing_private_is_in_the_page_or_its_downloads(tmp_path):
         ("data:\n- <<: {site: {grid: [x, 2]}}", "data:\n- <<: {site: {grid: [HIDDEN, 2]}}"),
         ("data:\n  sql: | # c\n    select\n  test: 0.2", "data:\n  sql: HIDDEN\n  test: 0.2"),
         ("name: > # c\n  é # kept\nmodel: {token: é}", "name: >\n  é # kept\nmodel: {token: HIDDEN}"),
+        ("---\na: &x 1\nb: &x two\nmodel: {pwd: *x}\n---\n", "---\na: &x 1\nb: &x HIDDEN\nmodel: {pwd: *x}\n---\n"),
+        ("data: {tests: {w: /a/b/w.csv}, by: {compare: [c]}}", "data: {tests: {w: w.csv}, by: {compare: [c]}}"),
         ("methods: {key: {passes: 9, n_tokens: 8}}", "methods: {key: {passes: 9, n_tokens: 8}}"),
     ],
 )

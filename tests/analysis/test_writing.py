@@ -26,6 +26,15 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path):
     assert visible(tmp_path) == {"index.html": b"my home page"}
 
 
+def test_the_same_holds_in_the_folder_of_tables(tmp_path):
+    write_files(tmp_path, {"tables/nll.tex": b"old", "tables/crps.tex": b"old"})
+    (tmp_path / "tables" / "mae.tex").write_bytes(b"mine")
+    write_files(tmp_path, {"tables/nll.tex": b"new"})
+    with pytest.raises(InputError, match=r"mae\.tex was not written by a report"):
+        write_files(tmp_path, {"tables/mae.tex": b""})
+    assert visible(tmp_path / "tables") == {"nll.tex": b"new", "mae.tex": b"mine"}
+
+
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "out").write_text("mine")
     with pytest.raises(InputError, match=r"Cannot write the report to .*out"):

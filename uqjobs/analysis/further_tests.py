@@ -1,6 +1,8 @@
 """The chosen runs' scores on further test sets, each summarised as a data set's own test rows are."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +26,7 @@ class FurtherSet(NamedTuple):
     """A file, or one way of altering the test rows."""
 
     test: FurtherTest  # at its first severity
-    scores: dict[float | None, Comparison]  # by severity, from the one that alters nothing; a file's is None
+    scores: dict[float | None, Comparison]  # by severity, with the one that alters nothing; a file's is None
 
 
 def further_sets(
@@ -32,29 +34,25 @@ def further_sets(
 ) -> dict[str, list[FurtherSet]]:
     """For each data set. The choices were made on validation rows, so they are the same on every test set."""
     found: dict[str, list[FurtherSet]] = {comparison.dataset: [] for comparison in comparisons}
-    having = {
-        dataset for (dataset, _), grid in planned.settings.items() if any(each.data.tests for each in grid.values())
-    }
-    chosen = {each: _chosen_runs(each) for each in comparisons if each.dataset in having}
+    tests: dict[str, dict[str, FurtherTest]] = defaultdict(dict)
+    for (dataset, _), grid in planned.settings.items():
+        for data in {id(setting.data): setting.data for setting in grid.values() if setting.data.tests}.values():
+            tests[dataset] |= {_identity(test): test for test in data.tests}
+    chosen = {each: _chosen_runs(each) for each in comparisons if each.dataset in tests}
     if not chosen:
         return found
-    stored = _stored_scores(planned, pd.concat(chosen.values()))
-    by_test = dict(list(stored.groupby(["dataset", "test_id"])))
+    stored = dict(list(_stored_scores(planned, pd.concat(chosen.values())).groupby(["dataset", "identity"])))
     for comparison, runs in chosen.items():
-        sets: dict[tuple[str, ...], FurtherSet] = {}
-        tests = {test.digest: test for each in planned.settings_on(comparison.dataset) for test in each.data.tests}
-        for test in sorted(tests.values(), key=lambda test: test.severity or 0):
-            if (scores := by_test.get((comparison.dataset, test.digest))) is None:
+        sets: dict[str, FurtherSet] = {}
+        for identity, test in tests[comparison.dataset].items():
+            if (scores := stored.get((comparison.dataset, identity))) is None:
                 continue
-            # Two folders may give one name to different test sets.
-            key = (test.name, test.kind, str(test.features), test.table or "")
-            start: dict[float | None, Comparison] = {} if test.severity is None else {test.neutral: comparison}
             metrics = [name for name in METRICS if name in scores]
             rescored = runs.drop(columns=metrics).merge(scores[[*_RUN, *metrics]], how="left", on=_RUN)
-            further = sets.setdefault(key, FurtherSet(test, start))
+            unaltered = FurtherSet(test, {} if test.severity is None else {test.neutral: comparison})
+            further = sets.setdefault(_identity(replace(test, severity=None)), unaltered)
             further.scores[test.severity] = Comparison(planned, rescored, select, [])
-        order = [test.name for test in tests.values()]
-        found[comparison.dataset] = sorted(sets.values(), key=lambda each: order.index(each.test.name))
+        found[comparison.dataset] = list(sets.values())
     return found
 
 
@@ -88,8 +86,15 @@ def _stored_scores(planned: PlannedRuns, runs: pd.DataFrame) -> pd.DataFrame:
     for folder, sweep in sweeps.items():
         scores = tests_of(Folder(Path(folder)), sweep, finished[finished["folder"] == folder])
         tests = [
-            (each.digest, test.name, test.severity, test.digest) for each in sweep.settings for test in each.data.tests
+            (each.digest, test.name, test.severity, _identity(test))
+            for each in sweep.settings
+            for test in each.data.tests
         ]
-        ids = pd.DataFrame(tests, columns=["setting", "test", "severity", "test_id"]).astype({"severity": float})
+        ids = pd.DataFrame(tests, columns=["setting", "test", "severity", "identity"]).astype({"severity": float})
         parts.append(scores.merge(ids.drop_duplicates(), on=["setting", "test", "severity"]))
-    return pd.concat(parts).drop_duplicates([*_RUN, "test_id"])
+    return pd.concat(parts).drop_duplicates([*_RUN, "identity"])
+
+
+def _identity(test: FurtherTest) -> str:
+    """Two folders may give one name to different test sets, and two names may stand for the same rows."""
+    return repr((test.name, test.kind, test.features, test.table, test.severity))

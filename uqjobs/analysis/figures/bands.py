@@ -102,25 +102,26 @@ def _panels(plotted: PlottedRuns) -> Iterator[tuple[str, Panel]]:
             yield "spread", panel(partial(_draw_spread, plotted, result, first), y_label, title, truth)
 
 
-def _along_x(plotted: PlottedRuns, run: pd.DataFrame) -> RunAlongX:
+def _along_x(plotted: PlottedRuns, run: pd.DataFrame, with_ood: bool = True) -> RunAlongX:
     points = plotted.plot_points(run)
     assert points is not None
     known = pd.DataFrame({"x": points.test_x, "truth": np.nan if points.truth is None else points.truth})
     predictions = plotted.predictions(run).join(known.set_index(points.test_rows), on="point").dropna(subset="x")
-    return RunAlongX(points, thinned(predictions.sort_values("x"), MOST_POINTS), _ood_stretches(points, predictions))
+    ood = _ood_stretches(points, predictions) if with_ood else []
+    return RunAlongX(points, thinned(predictions.sort_values("x"), MOST_POINTS), ood)
 
 
 def _ood_stretches(points: PlotPoints, predictions: pd.DataFrame) -> list[tuple[float, float]]:
-    """Those before, after and in the widest gap of the training inputs whose test points are mostly shifted."""
-    train, x = np.sort(points.train_x), predictions["x"]
-    if len(train) < 2:
+    """The one or two stretches without a training input in which most of the shifted points lie."""
+    x, shifted = predictions["x"].to_numpy(), predictions["ood"].eq(True).to_numpy()
+    if not shifted.any():
         return []
-    gap = np.diff(train).argmax()
-    stretches = [(x.min(), train[0]), (train[gap], train[gap + 1]), (train[-1], x.max())]
-    shifted = predictions["ood"].eq(True)
+    train = np.unique(points.train_x)
+    edges = [x.min(), *train, x.max()]
+    counts = np.bincount(np.searchsorted(train, x[shifted & ~np.isin(x, train)]), minlength=len(train) + 1)
+    marked = [at for at in np.argsort(-counts)[:2] if counts[at]]
     # A shift by another column leaves shifted points all along x, and no stretch to mark.
-    marked = [ends for ends in stretches if shifted[x.between(*ends)].mean() > 0.5]
-    return marked if sum(shifted[x.between(*ends)].sum() for ends in marked) > shifted.sum() / 2 else []
+    return [(edges[at], edges[at + 1]) for at in marked] if counts[marked].sum() > shifted.sum() / 2 else []
 
 
 def _blank(axes: Axes) -> None:
@@ -192,7 +193,7 @@ def _draw_parts(run: RunAlongX, colour: str, axes: Axes) -> None:
 def _draw_spread(plotted: PlottedRuns, result: MethodResult, first: RunAlongX, axes: Axes) -> None:
     runs, limits, colour = plotted.sampled[result], _limits(first.points), plotted.style(result)["color"]
     for index in range(len(runs)):
-        rows = _along_x(plotted, runs.iloc[index : index + 1]).predictions
+        rows = _along_x(plotted, runs.iloc[index : index + 1], with_ood=False).predictions
         axes.plot(rows["x"], _near(limits, rows["mean"]), color=colour, linewidth=0.6, alpha=0.6)
     _draw_truth(first.points, axes)
     _mark_ood(first, axes)

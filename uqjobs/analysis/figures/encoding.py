@@ -18,7 +18,7 @@ class EncodedPlot(NamedTuple):
     name: str
     title: str
     caption: str
-    dataset: str
+    dataset: str  # in whose section it belongs, if any
     number: int
     whole: Box
     tiles: list[Box]
@@ -41,7 +41,7 @@ def encode(plot: Plot) -> EncodedPlot:
     _in_few_colours(pixels).save(preview, "png")
     whole = Box(0, 0, pixels.width / DPI, pixels.height / DPI)
     contents = png.getvalue(), pdf.getvalue(), preview.getvalue()
-    about = plot.name, plot.title, plot.caption, plot.dataset, plot.number
+    about = plot.name, plot.title, plot.caption, plot.dataset if plot.by_dataset else "", plot.number
     return EncodedPlot(*about, whole, [*plot.tiles], legend, *contents)
 
 

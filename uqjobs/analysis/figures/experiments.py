@@ -127,10 +127,13 @@ def _plots(findings: Findings, name: str, title: str, caption: str, experiments:
 def _styles(findings: Findings, experiment: Experiment) -> dict[str, dict[str, Any]]:
     """A line looks as its first point does in the other figures."""
     styles, places = {}, Counter[str]()
-    for line, [(_, first), *_] in experiment.lines.items():
+    for line, points in experiment.lines.items():
+        if not any(result.counts["n"] for _, result in points):
+            continue
+        first = points[0][1]
         styles[line] = method_style(findings, first.method, places[first.method])
         places[first.method] += 1
-    for result in experiment.levels:
+    for result in (each for each in experiment.levels if each.counts["n"]):
         styles[result.name] = method_style(findings, result.method) | {"marker": "", "linestyle": ":"}
     return dict(list(styles.items())[:MOST_METHODS])
 
@@ -166,7 +169,8 @@ def _draw(experiment: Experiment, styles: Mapping[str, dict[str, Any]], metric: 
     if drawn:
         # A long bar may leave the panel; the points must not be flattened by it.
         margin = max(0.15 * np.ptp(drawn), min(1.2 * np.median(margins or [0]), np.ptp(drawn))) or 0.1
-        axes.set_ylim(min(drawn) - margin, max(drawn) + margin)
+        least, most = np.add(metric.bounds, [-0.1 * margin, 0.1 * margin])
+        axes.set_ylim(max(min(drawn) - margin, least), min(max(drawn) + margin, most))
         if not metric.ideal:
             fit_scale(axes, "y", drawn, far=5)
     if numeric:

@@ -48,7 +48,8 @@ class Plot(NamedTuple):
     caption: str
     figure: Figure
     tiles: Sequence[Box] = ()  # one for each panel
-    dataset: str = ""  # if each data set has a figure of this kind
+    dataset: str = ""  # if it shows only one
+    by_dataset: bool = False  # whether each data set has a figure of this kind
     number: int = 1  # among the figures of its kind
 
 
@@ -89,7 +90,8 @@ def lay_out(
             figure, tiles = _figure(page, name_datasets and not by_dataset, in_pairs)
         # The number keeps names apart where two labels differ only in characters that a file name cannot have.
         stem = file_stem(f"{name} {number} {key}") if len(pages) > 1 else name
-        yield Plot(stem, heading, caption.strip(), figure, tiles, page[0].dataset if by_dataset else "", number)
+        dataset = page[0].dataset if len({panel.dataset for panel in page}) == 1 else ""
+        yield Plot(stem, heading, caption.strip(), figure, tiles, dataset, by_dataset, number)
 
 
 def _most_panels(panels: Sequence[Panel]) -> int:
@@ -121,7 +123,7 @@ def _figure(panels: Sequence[Panel], name_datasets: bool, in_pairs: bool) -> tup
 
     left = MARGIN + _height(y_labels) + ticks
     width = tile_width - left - OVERHANG
-    raised = 0.1 * any(panel.words_on_top for panel in panels)
+    raised = 0.14 * any(panel.words_on_top for panel in panels)
     above = 0.12 + raised + _height(titles)
     tile_height = above + height + x_ticks + _height(x_labels) + 2 * MARGIN
     total_width = columns * tile_width

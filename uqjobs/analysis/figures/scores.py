@@ -12,7 +12,7 @@ from uqjobs.analysis.figures.plotted_runs import PlottedRuns, legend_line, metri
 from uqjobs.analysis.figures.scales import drawable, fit_scale, thinned
 from uqjobs.analysis.metrics import Metric
 from uqjobs.analysis.statistics import Estimate, Values, differences
-from uqjobs.analysis.tables.table import spelt_out
+from uqjobs.analysis.tables.table import REGIONS_NOTE, spelt_out
 from uqjobs.analysis.text.wording import listing
 
 MOST_DOTS = 100
@@ -86,7 +86,9 @@ def _marker_note(datasets: Sequence[PlottedRuns]) -> str:
     metrics = [metric for plotted in datasets for metric in _metrics(plotted, len(datasets))]
     wild = listing(dict.fromkeys(metric.title for metric in metrics if metric.heavy_tailed))
     medians = f" (for {wild}, medians)" if wild else ""
-    return f"Markers are means{medians}, with 95% intervals where there are enough replicates. {spelt_out(metrics)}"
+    regions = f" {REGIONS_NOTE}" * any(metric.region for metric in metrics)
+    key = spelt_out(datasets[0].findings.metrics[metric.base] for metric in metrics)
+    return f"Markers are means{medians}, with 95% intervals where there are enough replicates.{regions} {key}"
 
 
 def _metrics(plotted: PlottedRuns, dataset_count: int) -> list[Metric]:

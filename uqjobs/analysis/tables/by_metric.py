@@ -15,7 +15,7 @@ def tables_by_metric(findings: Findings) -> dict[Metric, Table]:
     tables = {}
     for metric in findings.metrics.values():
         if comparisons := [each for each in findings.by_dataset if _is_reported(each, metric)]:
-            tables[metric] = _table(metric, comparisons)
+            tables[metric] = _table(metric, comparisons, len(findings.by_dataset))
     return tables
 
 
@@ -25,12 +25,14 @@ def _is_reported(comparison: Comparison, metric: Metric) -> bool:
     return metric.name in comparison.columns and not is_pooled and not metric.name.startswith("baseline_")
 
 
-def _table(metric: Metric, comparisons: Sequence[Comparison]) -> Table:
+def _table(metric: Metric, comparisons: Sequence[Comparison], dataset_count: int) -> Table:
     cells = {comparison.dataset: cells_by_name(comparison, metric) for comparison in comparisons}
     every_name = list(dict.fromkeys(result.name for each in comparisons for result in each.in_sweep_order))
     names = [name for name in every_name if any(name in column for column in cells.values())][:MOST_ROWS]
     notes = [f"{capitalised('; '.join(filter(None, [metric.meaning, metric.better])))}."]
     notes.append(what_cells_hold(comparisons, metric.heavy_tailed))
+    if len(comparisons) < dataset_count:
+        notes.append(f"Only {len(comparisons):,} of the {dataset_count:,} data sets report this metric.")
     if len(names) < len(every_name):
         notes.append(f"Only {len(names)} of {len(every_name):,} rows are shown; summary.csv has them all.")
     if any(comparison.across for comparison in comparisons):

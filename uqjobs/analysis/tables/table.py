@@ -1,5 +1,6 @@
 """What a table is made of."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
@@ -60,14 +61,18 @@ class Table:
     def heading(self, column: TableColumn) -> str:
         """Its title, with an arrow that points the way that is better."""
         metric = self.metric_of(column)
-        return column.title + ARROWS[metric.sign] if metric and metric.sign else column.title
+        if not metric or not metric.sign:
+            return column.title
+        named = re.search(re.escape(metric.title), column.title, re.IGNORECASE)
+        end = named.end() if named else len(column.title)
+        return column.title[:end] + ARROWS[metric.sign] + column.title[end:]
 
     @property
     def key(self) -> str:
         """Its metrics spelt out, unless they are so many that this would bury the note."""
         metrics = list(filter(None, map(self.metric_of, self.columns)))
         bases = list(dict.fromkeys(self.metrics[metric.base] for metric in metrics))
-        key = spelt_out(bases) if len(bases) <= MOST_SPELT_OUT else "↓ Lower is better. ↑ Higher is better."
+        key = spelt_out(bases) if len(bases) <= MOST_SPELT_OUT else "Arrows point the way that is better."
         has_regions = any(metric.region for metric in metrics) and REGIONS_NOTE not in self.note
         return f"{REGIONS_NOTE} {key}" if has_regions else key
 

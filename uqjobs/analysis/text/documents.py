@@ -68,6 +68,7 @@ def render_documents(
     on_page = {
         "metrics": page.metrics_in([*overview, *mains, *(table for each in datasets for table in each["details"])]),
         "catalog": findings.metrics,
+        "with_room": page.with_room({each["name"]: each["evidence"] + each["details"] for each in datasets}),
         "archive": page.archive(files),
         "reproduction": reproduction(findings.planned, options or {}, private),
         "figures": page.arrange(figures, [each.dataset for each in findings.by_dataset]),

@@ -1,6 +1,5 @@
 """Tables as floats that fit a two-column paper. They need booktabs and graphicx."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from math import ceil
@@ -125,8 +124,7 @@ def _row(cells: Sequence[list[str]], columns: list[_Column], align: str) -> str:
         else lines[0]
         for lines, column in zip(cells, columns, strict=True)
     ]
-    # After a rule, booktabs would read an opening bracket as its argument.
-    return re.sub(r"^(?=\()", "{}", " & ".join(texts)) + " \\\\\n"
+    return " & ".join(texts) + " \\\\\n"
 
 
 def _number(cell: Cell) -> str:

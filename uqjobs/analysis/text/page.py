@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
+from itertools import accumulate
 from typing import Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -14,6 +15,7 @@ from uqjobs.analysis.text.latex import latex_table
 
 MOST_FIGURE_BYTES = 6_000_000  # of their images and vector files together
 MOST_ARCHIVE_BYTES = 6_000_000  # before compression
+MOST_FOLDED_CELLS = 25_000  # about 2.5 MB with their downloads
 MOST_CHARACTERS = 140  # in a row of a table, which a laptop's window and a sheet of paper can hold
 NAME_CHARACTERS = 18  # longer words and names are broken into lines
 
@@ -46,6 +48,12 @@ def arrange(figures: Sequence[EncodedPlot], datasets: Sequence[str]) -> Figures:
         place = arranged.by_dataset[figure.dataset] if figure.dataset and len(datasets) > 1 else arranged.shared
         (place if figure.name in kept else arranged.left_out).append(figure)
     return arranged
+
+
+def with_room(folded: Mapping[str, Sequence[Table]]) -> set[str]:
+    """The data sets, from the first, whose folded tables the page has room for."""
+    cells = accumulate(sum(len(column.cells) for table in each for column in table.columns) for each in folded.values())
+    return {dataset for dataset, total in zip(folded, cells, strict=True) if total <= MOST_FOLDED_CELLS}
 
 
 def archive(files: Mapping[str, str]) -> Archive:

@@ -45,9 +45,9 @@ class Private:
 
     def sweep(self, text: str, keys: Keys = ()) -> str:
         """YAML with its layout as it was. `keys` lead to it, if it is only a part of a sweep."""
-        # An alias is its anchor's node, so a value is hidden where it is written if any use of it is private.
+        # A value with an anchor is hidden where it is written if any use of it is private.
         changed: dict[int, str] = {}
-        for path, node in _scalars(yaml.compose(text, _LOADER), keys):
+        for path, node in _scalars(text, keys):
             if (shown := self._shown(path, node.value)) != node.value and changed.get(node.end_mark.index) != HIDDEN:
                 changed[node.end_mark.index] = shown
         parts, done = [], 0
@@ -115,19 +115,33 @@ def _texts(value: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
     elif isinstance(value, list):
         for item in value:
             yield from _texts(item, keys)
-    elif isinstance(value, str):
-        yield keys, value
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        yield keys, str(value)
 
 
-def _scalars(node: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
-    if isinstance(node, yaml.MappingNode):
-        for key, item in node.value:
-            yield from _scalars(item, keys if key.value in (*KINDS, "<<") else (*keys, key.value))
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            yield from _scalars(item, keys)
-    elif node is not None and node.value:
-        yield keys, node
+def _scalars(text: str, keys: Keys) -> Iterator[tuple[Keys, Any]]:
+    """The event of each value, once for each place that has it. An alias has the events of its anchor."""
+    events: Iterator[Any] = yaml.parse(text, _LOADER)
+    anchors: dict[str, list[tuple[Keys, Any]]] = {}
+
+    def below(event: Any) -> list[tuple[Keys, Any]]:
+        if isinstance(event, yaml.AliasEvent):
+            return anchors[event.anchor or ""]
+        found: list[tuple[Keys, Any]] = [((), event)] if isinstance(event, yaml.ScalarEvent) and event.value else []
+        while isinstance(event, yaml.CollectionStartEvent) and not isinstance(
+            item := next(events), yaml.CollectionEndEvent
+        ):
+            if isinstance(event, yaml.SequenceStartEvent):
+                found += below(item)
+            else:
+                step = () if item.value in (*KINDS, "<<") else (item.value,)
+                found += [((*step, *path), scalar) for path, scalar in below(next(events))]
+        anchors[event.anchor or ""] = found
+        return found
+
+    for event in events:
+        if isinstance(event, yaml.NodeEvent):
+            yield from (((*keys, *path), scalar) for path, scalar in below(event))
 
 
 def _without_comments(between_scalars: str) -> str:

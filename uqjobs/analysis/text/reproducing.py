@@ -14,7 +14,7 @@ from uqjobs.analysis.text.escaping import UniqueNames
 from uqjobs.analysis.text.private import Private
 from uqjobs.analysis.text.wording import value_text
 from uqjobs.sweep.own_metrics import read_metrics
-from uqjobs.sweep.parsing import parse_yaml
+from uqjobs.sweep.parsing import MAX_BYTES, parse_yaml
 
 
 class SweepFile(NamedTuple):
@@ -86,4 +86,4 @@ def _as_yaml(mapping: str) -> str:
     """PyYAML writes YAML 1.1, so its text serves only if we read it back alike. JSON always does."""
     values = parse_yaml(mapping)
     text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
-    return text if parse_yaml(text) == values else json.dumps(values, ensure_ascii=False, indent=2)
+    return text if len(text) <= MAX_BYTES and parse_yaml(text) == values else mapping

@@ -34,9 +34,9 @@ def wrap_apart(texts: Iterable[str], width: float, measure: Measure, most: int) 
 
 
 def _pieces(text: str, width: float, measure: Measure) -> list[str]:
-    """Words; a word that is too wide is cut after its punctuation, and failing that anywhere."""
+    """A remark in brackets stays whole if it fits, and so does a word. A long word is cut after its punctuation."""
     pieces = [text]
-    for boundary in (r"(?<= )", r"(?<=[=/,])", r"(?<=[-_.:])", ""):
+    for boundary in (r"(?<= )(?=\()", r"(?<= )", r"(?<=[=/,])", r"(?<=[-_.:])", ""):
         pieces = [
             part for piece in pieces for part in (re.split(boundary, piece) if measure(piece) > width else [piece])
         ]
