@@ -179,7 +179,7 @@ def load_split(
             raise InputError(f"The sweep has no {name} '{value}'. {suggest(value, choices)}")
     if len(names := dict.fromkeys(setting.dataset for setting in settings)) > 1:
         raise InputError(f"The folder has several data sets. Give `dataset`: {', '.join(names)}.")
-    if len({setting.data.digest for setting in settings}) > 1:
+    if len({setting.data.sizes for setting in settings}) > 1:
         labels = ", ".join(dict.fromkeys(setting.label for setting in settings))
         raise InputError(f"Some settings hold out calibration rows, and others train on them. Give `method`: {labels}.")
     data, seed = settings[0].data, sweep.seeds[0] if seed is None else seed

@@ -30,13 +30,14 @@ def load(tmp_path, monkeypatch):
     """Load a data entry as a sweep would. A DataFrame is saved as CSV, and its target is `power`."""
     monkeypatch.chdir(tmp_path)
 
-    def load(table=None, **entry):
+    def load(table=None, network="mlp", **entry):
         if isinstance(table, pd.DataFrame):
             table.to_csv("table.csv", index=False)
             table = "table.csv"
         if table:
             entry = {"kind": "table", "path": table, "target": "power", **entry}
-        loaded, folder = load_sweep({"data": entry, "methods": "evidential"}), Folder(tmp_path / "results")
+        loaded = load_sweep({"data": entry, "model": {"kind": network}, "methods": "evidential"})
+        folder = Folder(tmp_path / "results")
         loaded.save_inputs(folder)
         data = loaded.sweep.settings[0].data
         return SimpleNamespace(

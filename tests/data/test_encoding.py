@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm, zscore
 
 from uqjobs.data.encoding import encode, number_input, robust_input, to_inputs
 from uqjobs.errors import InputError
@@ -79,3 +80,20 @@ def test_a_wild_cell_is_named_and_sways_no_part(load, plant, caplog, part):
     assert max(problem.validation.x.max(), problem.calibration.x.max()) < 3
     encode(plant, problem.encoding)
     assert "'temp' has values far outside" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [40, 20_000])
+def test_the_tabular_network_reads_numbers_spread_by_rank(rows, load):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"skewed": random.lognormal(0, 1, rows), "levels": random.poisson(0.5, rows), "fixed": 3.0})
+    table["power"] = random.normal(size=rows)
+    plain, ranked = load(table).problem(), load(table, network="tabular").problem()
+    scores = norm.ppf(table.iloc[plain.train.rows, :2].rank() / (len(plain.train.y) + 1))
+    expected = (zscore(scores) + 1.2 * np.arcsinh(plain.train.x[:, :2])) / 2
+    assert np.abs(ranked.train.x[:, :2] - expected).mean() < 2e-3
+    assert not ranked.train.x[:, 2].any()
+    beyond = table[:3].assign(skewed=table["skewed"].max() * np.array([1, 2, 1e6]))
+    assert (np.diff(encode(beyond, ranked.encoding)[:, 0]) > 0.1).all()
+    assert np.array_equal(
+        load(table, network="tabular", standardize=False).problem().train.x[:, 2], 3 + 0 * scores[:, 0]
+    )

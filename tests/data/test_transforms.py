@@ -10,7 +10,7 @@ SKEWED = np.exp(np.random.default_rng(0).normal(size=60))
 
 @pytest.mark.parametrize(
     ("power", "name"),
-    [(SKEWED, "log"), (np.floor(SKEWED**2), "sqrt"), (np.log(SKEWED) + 9, "nonnegative"), (SKEWED - 1, "none")],
+    [(SKEWED, "log"), (np.floor(SKEWED**2), "nonnegative"), (np.log(SKEWED) + 9, "nonnegative"), (SKEWED - 1, "none")],
 )
 def test_the_training_targets_choose_the_transform(load, plant, power, name):
     data = load(plant.assign(power=power), splits=1, allow="far_targets")

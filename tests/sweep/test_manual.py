@@ -4,16 +4,18 @@ from pathlib import Path
 import pytest
 
 from uqjobs.data.settings import DATA_KINDS
-from uqjobs.methods.networks.settings import MlpSettings
+from uqjobs.methods.networks.settings import MlpSettings, TabularSettings
 from uqjobs.sweep.parsing import parse_yaml
 from uqjobs.sweep.training import TrainSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("schema", [MlpSettings, TrainSettings])
-def test_the_manual_gives_every_default(schema):
-    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", (DOCS / "sweeps.md").read_text(), re.MULTILINE)
+@pytest.mark.parametrize(
+    ("schema", "page"), [(MlpSettings, "sweeps.md"), (TrainSettings, "sweeps.md"), (TabularSettings, "tabular.md")]
+)
+def test_the_manual_gives_every_default(schema, page):
+    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", (DOCS / page).read_text(), re.MULTILINE)
     documented = {key: parse_yaml(default) for key, default in rows if key in schema.model_fields}
     assert documented == schema().model_dump(mode="json")
 

@@ -1,6 +1,7 @@
 """One network trained the ordinary way, on the noise and batches that the engine would give it."""
 
 import math
+import re
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR, LinearLR
@@ -14,6 +15,7 @@ from uqjobs.training.initial_weights import build
 from uqjobs.training.loading import load_method, load_network
 
 SPARED = {"weight_rho", "bias_rho", "rho", "log_noise_var", "W_logdiag", "W_offdiag", "r", "s", "spared"}
+EMBEDDINGS = re.compile(r"\.(waves|categories)\.")
 SCHEDULES = {
     "constant": lambda progress: 1,
     "linear": lambda progress: 1 - progress,
@@ -90,8 +92,12 @@ def train_plainly(folder, run, member, *, refit_epochs=None, epochs=None):
     return model
 
 
+def is_spared(name):
+    return name.rpartition(".")[2] in SPARED or EMBEDDINGS.search(name)
+
+
 def decay_of(name, train):
-    return 0 if name.rpartition(".")[2] in SPARED else train.weight_decay
+    return 0 if is_spared(name) else train.weight_decay
 
 
 def optimisers_for(model, train):
@@ -100,7 +106,7 @@ def optimisers_for(model, train):
         return [{"params": [v], "weight_decay": decay_of(name, train)} for name, v in named if chosen(name, v)]
 
     def is_matrix(name, value):
-        return value.dim() == 2 and name.rpartition(".")[2] not in SPARED
+        return value.dim() == 2 and not is_spared(name)
 
     if train.optimizer == "muon":
         momentum = {} if train.momentum is None else {"momentum": train.momentum}

@@ -30,6 +30,7 @@ def on_table(root, methods=FIVE, train_settings=None, **options):
         "name": "table",
         "seeds": 1,
         "data": data,
+        "model": {"hidden": [50]},
         "train": {"epochs": 10} | (train_settings or {}),
         "methods": methods,
     }

@@ -102,7 +102,7 @@ def test_splits_with_different_transforms_share_a_pack(tmp_path):
     sweep = sweep_of(tmp_path, table, ["single"], splits=12) | {"train": {"steps": 2}}
     runs = train(sweep, tmp_path / "out")
     names = [uqjobs.load_model(tmp_path / "out", split=split).transform for split in range(12)]
-    assert set(names) == {"none", "sqrt", "log"} and runs["attempt"].nunique() == 1
+    assert set(names) == {"none", "nonnegative", "log"} and runs["attempt"].nunique() == 1
     for split in map(names.index, set(names)):
         model, rows = uqjobs.load_model(tmp_path / "out", split=split), uqjobs.load_split(tmp_path / "out", split=split)
         assert (model.predict(rows.test)["mean"] - rows.test["y"]).abs().mean() == pytest.approx(model.run["mae"])

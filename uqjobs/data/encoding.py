@@ -2,13 +2,15 @@
 
 An encoding is JSON: `target` names the target, and `inputs` has an entry for each feature, either
 `{column, power, shift, scale}` for a number or `{column, categories}` for one-hot text. A number may also have
-`linear`, the range outside which it is compressed before it is shifted and scaled. A date is a number with `cycles`,
-each of which adds two inputs. A table's features have `fill`, which stands in for a missing value, and `flagged`,
-which adds a last input that is 1 where the value is missing. A feature that no training row has gets no entry.
+`linear`, the range outside which it is compressed before it is shifted and scaled, and `knots`, by which it is then
+spread by rank. A date is a number with `cycles`, each of which adds two inputs. A table's features have `fill`, which
+stands in for a missing value, and `flagged`, which adds a last input that is 1 where the value is missing. A feature
+that no training row has gets no entry.
 """
 
 import logging
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -31,6 +33,8 @@ log = logging.getLogger("uqjobs")
 REACH = 10  # from the bulk of a feature's values, in widths of that bulk
 REACH_AMONG_LEVELS = 100  # among fewer than ten distinct values, two or three may well lie close together
 LINEAR_MARGIN = 2  # on each side of those values, in widths of their range; less makes shifted rows harder to detect
+KNOTS = 128  # at most, for one feature
+LEAST_SCORE_STD = 0.3  # or a feature with one rare level would have huge inputs there
 LARGEST_INPUT = float(np.finfo(np.float32).max)
 
 
@@ -90,6 +94,23 @@ def _scaled_number(column: str, known: NDArray[np.float64], scaling: Scaling) ->
     spec = robust_input(column, known) if scaling == "robust" else number_input(column, known, scaling == "plain")
     middle = (len(known) - 1) // 2  # the lower median is a value that occurs, also in a column of levels
     return spec | {"fill": float(np.partition(known, middle)[middle])}
+
+
+def rank_knots(known: NDArray[np.float64]) -> list[list[float]]:
+    """Some distinct training values, and the normal scores of their middle ranks, standardised over the rows."""
+    ordered, normal = np.sort(known), NormalDist()
+    reach = normal.inv_cdf(len(ordered) / (len(ordered) + 1))
+    levels = np.array([normal.cdf(score) for score in np.linspace(-reach, reach, KNOTS)])
+    values = np.unique(ordered[(levels * (len(ordered) + 1)).round().astype(int) - 1])
+    ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right") + 1) / 2
+    scores = np.array([normal.inv_cdf(rank / (len(ordered) + 1)) for rank in ranks])
+    of_rows = np.interp(ordered, values, scores)
+    return [values.tolist(), ((scores - of_rows.mean()) / max(of_rows.std(), LEAST_SCORE_STD)).tolist()]
+
+
+def _spread_by_rank(values: NDArray, standardised: NDArray, knots: list[list[float]]) -> NDArray[np.float64]:
+    """Ranks open up the crowded parts of a feature. They end with the training rows, so distance has the other half."""
+    return (np.interp(values, knots[0], knots[1]) + 1.2 * np.arcsinh(standardised)) / 2
 
 
 def is_wild(values: NDArray[np.float64], linear: Sequence[float]) -> NDArray[np.bool_]:
@@ -163,7 +184,8 @@ def to_inputs(columns: Sequence[NDArray], inputs: Sequence[Input]) -> NDArray[np
             numbers = np.asarray(values, np.float64) ** spec["power"]
             if "linear" in spec:
                 numbers = _compressed(numbers, *spec["linear"])
-            x[:, start] = ((numbers - spec["shift"]) / spec["scale"]).clip(-LARGEST_INPUT, LARGEST_INPUT)
+            numbers = ((numbers - spec["shift"]) / spec["scale"]).clip(-LARGEST_INPUT, LARGEST_INPUT)
+            x[:, start] = _spread_by_rank(values, numbers, spec["knots"]) if "knots" in spec else numbers
             for at, cycle in enumerate(spec.get("cycles", ())):
                 x[:, start + 1 + 2 * at : start + 3 + 2 * at] = on_circle(values, cycle)
         start += width

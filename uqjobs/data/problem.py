@@ -1,7 +1,7 @@
 """A data set: as parsed, as a results folder names it, and as one split for a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from hashlib import sha256
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqjobs.data.layout import Layout, Span, layout_of
-from uqjobs.data.settings import Chosen
+from uqjobs.data.settings import Chosen, RowSettings
 from uqjobs.data.transforms import Transform
 from uqjobs.digests import digest_of
 from uqjobs.settings import Settings
@@ -133,6 +133,13 @@ class DataRef:
     layouts: tuple[Layout, ...] = field(default=(), hash=False)  # one for each split, unless the folder is too old
     transforms: tuple[Transform, ...] = ()  # of the target, one for each split; none if the setting is `none`
     tests: tuple[FurtherTest, ...] = ()  # one for each file, and for each severity
+    by_rank: bool = False  # whether numbers are spread by rank; like a recipe, how that is done never changes
+
+    def spread_by_rank(self) -> "DataRef":
+        """The same rows as the tabular network reads them. Drawn or unscaled data stays as it is."""
+        if not isinstance(self.settings, RowSettings) or not self.settings.standardize:
+            return self
+        return replace(self, by_rank=True, digest=digest_of([self.digest, "by rank"]))
 
     @cached_property
     def test_ids(self) -> frozenset[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uqjobs.data.cubic import cubic_columns, cubic_plot_points, cubic_problem, draw_cubic
 from uqjobs.data.dates import as_datetimes, as_years
-from uqjobs.data.encoding import Input, Scaling, encoded_problem, feature_inputs, pulled_in, to_inputs
+from uqjobs.data.encoding import Input, Scaling, encoded_problem, feature_inputs, pulled_in, rank_knots, to_inputs
 from uqjobs.data.further_tests import altered
 from uqjobs.data.problem import DataRef, FurtherTest, Parsed, Part, PlotPoints, Problem
 from uqjobs.data.settings import CubicSettings, RowSettings
@@ -40,6 +40,8 @@ def load_problem(data_dir: Path, data: DataRef, split: int, seed: int) -> Proble
     inputs, columns = feature_inputs(parsed, settings.features, rows.train, scaling), []
     for at, spec in inputs.items():
         values = _as_encoded(parsed.x[at], parsed.categories[at], spec)
+        if data.by_rank and "categories" not in spec:
+            spec["knots"] = rank_knots(parsed.known(at, rows.train))
         if "linear" in spec:
             # One wild cell among these rows would otherwise decide the stopping, the noise level or the calibration.
             values = pulled_in(values, np.concatenate([rows.validation, rows.calibration]), rows.train, spec)

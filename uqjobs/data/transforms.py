@@ -78,9 +78,7 @@ class Transform:
 def automatic(y: NDArray[np.float64]) -> str:
     """The transform for these training targets, none of which is negative."""
     standard = (y - y.mean()) / y.std()
-    if (standard * standard * standard).mean() <= SKEWED:
-        return "nonnegative"
-    return "log" if y.min() > 0 else "sqrt"
+    return "log" if y.min() > 0 and (standard * standard * standard).mean() > SKEWED else "nonnegative"
 
 
 def fit_transform(name: str, y: NDArray[np.float64], standardize: bool) -> Transform:

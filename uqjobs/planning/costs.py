@@ -73,6 +73,8 @@ class Workload:
         """How many networks to step at once: enough to hide a call's overhead, few enough for the cache or memory."""
         if device == "cuda":
             return _power_of_two(GPU_BLOCK_FLOATS // self.floats, 1, 4096)
+        if self.waves and not compiled:  # its step calls five times as many operators
+            return _power_of_two(2**23 // self.floats, 1, 8)
         if not self.in_lanes(device, compiled):
             return _power_of_two(2**20 // self.floats, 1, 256) if self.floats < 2**18 else 1
         if compiled:

@@ -19,6 +19,7 @@ GUESSED_HIDDEN = (64, 64)  # for a network that only torch could measure
 PACK_SECONDS = 20  # long enough for few shards, short enough for steady progress
 PACK_POINTS = {"cpu": 500_000, "cuda": 2_000_000}  # test points held in memory until the shard is written
 PACK_WEIGHTS = 20_000_000
+PACK_CELLS = {"cpu": 2**25, "cuda": 2**29}  # of float32 inputs; each split in a pack has a table of its own
 PACK_ESTIMATORS = 256
 SECONDS_PER_COMPONENT = {"cpu": 3e-8, "cuda": 2e-9}  # to predict and score one pass at one point
 SECONDS_PER_RUN = 5e-4
@@ -130,15 +131,22 @@ class _Packable:
         training = steps * self.workload.seconds(device, compiled, runs * method.networks, layers=layers, loss=loss)
         return training + runs * (components * SECONDS_PER_COMPONENT[device] + SECONDS_PER_RUN)
 
+    def most_in_memory(self, device: Device) -> int:
+        """The runs whose rows and test predictions fit. They are in the order of their splits."""
+        tables = len({(run.split, run.seed * self.setting.data.drawn_per_seed) for run in self.runs})
+        fitting = PACK_CELLS[device] // (sum(self.sizes[1:]) * (self.sizes.features + 1))
+        most = PACK_POINTS[device] // self.sizes.test
+        return most if tables <= fitting else min(most, max(1, fitting) * (len(self.runs) // tables))
+
     def group(self, device: Device, compiled: bool) -> Group:
         if isinstance(method := self.setting.method, EstimatorSettings):
             seconds = method.fit_seconds(self.sizes.train, self.sizes.features) * (2 if self.setting.train.refit else 1)
-            most = max(1, min(PACK_POINTS["cpu"] // self.sizes.test, int(PACK_SECONDS / seconds), PACK_ESTIMATORS))
+            most = max(1, min(self.most_in_memory("cpu"), int(PACK_SECONDS / seconds), PACK_ESTIMATORS))
             return Group(self.runs, False, 1, most, seconds, IMPORT_SECONDS)
         networks, block = self.setting.method.networks, self.workload.width(device, compiled)
         seconds = self.seconds(block, device, compiled) / block
         weights = self.workload.weights * networks * self.setting.method.weight_copies
-        fits = max(1, min(PACK_POINTS[device] // self.sizes.test, PACK_WEIGHTS // weights))
+        fits = max(1, min(self.most_in_memory(device), PACK_WEIGHTS // weights))
         # An ensemble's runs come in numbers that fill whole blocks, where that is not too many.
         width = min(block // gcd(block, networks) if compiled else ceil(block / networks), fits)
         most = width * max(1, min(fits, max(int(PACK_SECONDS / seconds), 128)) // width)

@@ -20,9 +20,7 @@ class Timeline:
 
     @classmethod
     def of(cls, train: TrainSettings, rows: int) -> Self:
-        batch = _batch(train, rows)
-        per_epoch = ceil(rows / batch)
-        steps = train.steps or train.epochs * per_epoch
+        batch, per_epoch, steps = train.batch(rows), train.steps_per_epoch(rows), train.total_steps(rows)
         epochs = steps // per_epoch
         count = min(train.evaluations, max(1, epochs, steps // STEPS_PER_EXTRA_EVALUATION))
         unit = per_epoch if epochs >= count else 1
@@ -32,7 +30,7 @@ class Timeline:
 
     def refit(self, train: TrainSettings, rows: int) -> Self:
         """The same epochs over more rows."""
-        batch = _batch(train, rows)
+        batch = train.batch(rows)
 
         def scaled(steps: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(step * ceil(rows / batch) // self.steps_per_epoch for step in steps)
@@ -58,7 +56,3 @@ class Timeline:
     def epochs(self) -> list[float]:
         """Each stop, in epochs."""
         return [stop / self.steps_per_epoch for stop in self.stops]
-
-
-def _batch(train: TrainSettings, rows: int) -> int:
-    return rows if train.batch_size == "full" else min(train.batch_size, rows)

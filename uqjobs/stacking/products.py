@@ -1,7 +1,7 @@
 """Matrix products, each by the library that is fastest for it.
 
 torch's own go through MKL, which uses the widest vectors on Intel's processors only. numpy's BLAS and oneDNN use them
-on all. The choice follows from one network's shapes, never from the width of its block, since each rounds differently.
+on all. They take each network's product apart, so it rounds the same in a block of any width.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,7 @@ from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
 
-SMALL, LARGE = 2**12, 2**24  # multiplications, for one network
-NARROW = 16  # columns
+LARGE = 2**24  # multiplications, for one network; from here on oneDNN earns back its start-up
 
 _library = torch.library.Library("uqjobs", "DEF")
 
@@ -44,7 +43,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if not left.is_cpu or left.dtype not in (torch.float32, torch.float64):
         return left @ right
     result = _empty_product(left, right)
-    if _multiplications(left, right) >= LARGE and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    is_large = left.shape[-2:].numel() * right.shape[-1] >= LARGE
+    if is_large and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         operands = (each.reshape(-1, *each.shape[-2:]) for each in (result, left, right))
         for one, rows, columns in zip(*operands, strict=True):
             # oneDNN is a hundred times slower on an operand with gaps between its rows.
@@ -67,25 +67,15 @@ def _empty_product(left: Tensor, right: Tensor) -> Tensor:
     return left.new_empty(*left.shape[:-1], right.shape[-1])
 
 
-def _multiplications(left: Tensor, right: Tensor) -> int:
-    return left.shape[-2] * left.shape[-1] * right.shape[-1]
-
-
 _product = as_operator(product, "product(Tensor left, Tensor right) -> Tensor", _empty_product)
 
 
-def _cpu_product(left: Tensor, right: Tensor) -> Any:
-    if _multiplications(left, right) >= SMALL and min(*left.shape[-2:], right.shape[-1]) > 1:
-        return _product(left, right)
-    # MKL vectorises along the result's rows, so a tall, narrow result is faster computed on its side.
-    if left.dim() == 3 and right.shape[-1] < min(NARROW, left.shape[-2]):
-        return torch.bmm(right.mT, left.mT).mT.contiguous()
-    return NotImplemented
+def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
+    return left * right if left.shape[-1] == 1 else _product(left, right)
 
 
 def _with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    result = NotImplemented if scales else _cpu_product(left, right)
-    return result if result is NotImplemented else result + bias
+    return NotImplemented if scales else _cpu_product(left, right) + bias
 
 
 def _outer_product(left: Tensor, right: Tensor) -> Any:

@@ -75,8 +75,8 @@ class BlockPlan:
         if self.compiled or self.device == "cuda" or self.width == 1:
             return self.width
         needed = ceil(count / ceil(count / self.width))
-        # Few distinct widths mean few traces. One matrix alone would take another route through the BLAS.
-        unit = max(4 * LANES if self.in_lanes else 2, 1 << max(needed.bit_length() - 3, 0))
+        # Few distinct widths mean few traces.
+        unit = max(4 * LANES if self.in_lanes else 1, 1 << max(needed.bit_length() - 3, 0))
         return ceil(needed / unit) * unit
 
 

@@ -133,26 +133,25 @@ def _check_names_no_network(method: Section) -> None:
 
 
 class _DataSet:
-    """One data set, which gains calibration rows for the methods that need them."""
+    """One data set, which gains calibration rows for the methods that need them, and ranks for the tabular network."""
 
     def __init__(self, settings: DataSettings, apart: dict[str, Any], section: Section, sources: Sources) -> None:
         self.settings, self.section, self._sources = settings, section, sources
         self.compared, self.ending = {f"data.{key}": value for key, value in apart.items()}, name_ending(apart)
-        self._references: dict[float, DataRef] = {}
+        self._references: dict[tuple[float, bool], DataRef] = {}
 
-    def reference_for(self, method: MethodSettings) -> DataRef:
+    def reference_for(self, method: MethodSettings, tabular: bool) -> DataRef:
         share = self.settings.calibration
         if method.calibrate != "none" and "calibration" not in self.section.values:
             share = DEFAULT_CALIBRATION
-        if share not in self._references:
+        if (share, tabular) not in self._references:
             try:
-                self._references[share] = self._sources.reference(
-                    self.settings.model_copy(update={"calibration": share})
-                )
+                plain = self._sources.reference(self.settings.model_copy(update={"calibration": share}))
             except InputError as error:
                 source = getattr(self.settings, "path", None) or getattr(self.settings, "loader", self.settings.name)
                 raise InputError(f"{self.section.path} ({source}): {error}") from error
-        return self._references[share]
+            self._references[share, False], self._references[share, True] = plain, plain.spread_by_rank()
+        return self._references[share, tabular]
 
 
 def _settings_on(
@@ -160,8 +159,7 @@ def _settings_on(
 ) -> Iterator[Setting]:
     for block in blocks:
         for sample in range(block.samples(document)):
-            for model, train, method in _points(data, block, sample, variants):
-                reference = data.reference_for(method.settings)
+            for reference, model, train, method in _points(data, block, sample, variants):
                 ending = name_ending(compared := model.compared | train.compared | method.compared)
                 yield Setting(
                     setting_digest(reference.digest, model.digest, train.digest, method.digest),
@@ -186,7 +184,7 @@ def _settings_on(
 
 def _points(
     data: _DataSet, block: MergedLevels, sample: int, variants: Variants
-) -> Iterator[tuple[Variant[ModelSettings], Variant[TrainSettings], Variant[MethodSettings]]]:
+) -> Iterator[tuple[DataRef, Variant[ModelSettings], Variant[TrainSettings], Variant[MethodSettings]]]:
     """Every combination of the sections' points. The tabular network brings its own head and training defaults."""
     has_validation, known_noise = data.settings.validation > 0, tells_noise(data.settings)
     trainings_for = cache(partial(variants.trainings, block.train, sample, has_validation))
@@ -198,11 +196,11 @@ def _points(
         if not has_validation:
             _check_needs_no_validation(data, trainings_for(None), methods)
         for method in methods:
-            reference = data.reference_for(method.settings)
+            reference = data.reference_for(method.settings, tabular)
             _check_calibration_rows(data, reference, method)
             # By the first split, so that further splits change no run.
-            defaults = TabularTraining(reference.sizes[0].train, variants.has_own_rule(method)) if tabular else None
-            yield from product(models, trainings_for(defaults), [method])
+            defaults = TabularTraining(reference.sizes[0].train, has_validation, variants.has_own_rule(method))
+            yield from product([reference], models, trainings_for(defaults if tabular else None), [method])
 
 
 def _check_needs_no_validation(

@@ -1,5 +1,6 @@
 """The `train` section of a sweep."""
 
+from math import ceil
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -36,6 +37,15 @@ class TrainSettings(Settings):
         if self.ema_decay is not None and self.swa_from is not None:
             raise ValueError("`ema_decay` and `swa_from` both average the weights. Give one of them")
         return self
+
+    def batch(self, rows: int) -> int:
+        return rows if self.batch_size == "full" else min(self.batch_size, rows)
+
+    def steps_per_epoch(self, rows: int) -> int:
+        return ceil(rows / self.batch(rows))
+
+    def total_steps(self, rows: int) -> int:
+        return self.steps or self.epochs * self.steps_per_epoch(rows)
 
     @property
     def averages(self) -> bool:

@@ -59,10 +59,9 @@ class Variants:
     def trainings(
         self, section: Section, sample: int, has_validation: bool, defaults: TabularTraining | None
     ) -> list[Variant[TrainSettings]]:
-        points = section.points("train", sample)
-        trainings = [
-            validate(TrainSettings, defaults.fill(each) if defaults else each, section.path_of) for each in points
-        ]
+        trainings = [validate(TrainSettings, point, section.path_of) for point in section.points("train", sample)]
+        if defaults:
+            trainings = list(map(defaults.fill, trainings))
         if not has_validation:
             trainings = [training.model_copy(update={"keep": "last"}) for training in trainings]
         return self._variants(trainings, section, "train.")

@@ -77,11 +77,11 @@ def _evaluate_and_stop(stepper: Stepper, runs: Tensor, stop: int) -> None:
     settings, epochs, step = inputs.train, torch.tensor(timeline.epochs), timeline.stops[stop]
     weights = _predicting_weights(inputs, state, runs)
     fitted = inputs.fitted(runs, weights)
-    scores, predictive = _evaluate(inputs, fitted, runs)
-    state.curves[runs, stop, :2], state.curves[runs, stop, 2] = scores, stepper.losses(runs, weights, step)
+    nll, score, predictive = _evaluate(inputs, fitted, runs)
+    state.curves[runs, stop, :2], state.curves[runs, stop, 2] = nll, stepper.losses(runs, weights, step)
     if inputs.method.draws and inputs.runs[0].setting.method.method not in CATALOG:
         _forget_best_once_passes_differ(state, runs, predictive)
-    score, ends = scores[:, 1 if inputs.sizes.validation else 0], torch.tensor(step == timeline.steps)
+    ends = torch.tensor(step == timeline.steps)
     if step >= inputs.first_kept_step:
         better = score < state.best_score[runs]
         state.best_score[runs] = torch.fmin(score, state.best_score[runs])
@@ -160,8 +160,11 @@ def _finish(inputs: PackInputs, state: State, run: int) -> None:
             weights[run, member] = after.to(weights.device)
 
 
-def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple[Tensor, Predictive]:
-    """The NLL on some training rows and on validation rows, `(runs, 2)` in standardised units, and what was scored."""
+def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple[Tensor, Tensor, Predictive]:
+    """The NLL on some training and on validation rows, the score that ranks the weights, and what was scored.
+
+    They are `(runs, 2)` and `(runs,)`, in standardised units.
+    """
     positions, held_out = evaluated_rows(inputs)
     x, y = inputs.rows.take(runs, positions)
     fitted = replace(fitted, passes=EVALUATION_PASSES if inputs.method.draws else 1, dtype=y.dtype)
@@ -177,4 +180,9 @@ def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple
             raise InputError("The method predicts no aleatoric variance, so it needs validation rows to fit one on.")
         predictive = predictive.with_noise(noise_var)
     nll = -predictive.log_prob(y).to(y.dtype)
-    return torch.stack([nll[:, held_out:].mean(1), nll[:, :held_out].mean(1)], 1).cpu(), predictive
+    # A head that is trained on CRPS pays little for light tails, so one far-off row could decide its NLL.
+    score = predictive.crps(y).to(y.dtype) if getattr(inputs.method, "head", None) == "crps" else nll
+    means = torch.stack(
+        [nll[:, held_out:].mean(1), nll[:, :held_out].mean(1), score[:, : held_out or None].mean(1)], 1
+    ).cpu()
+    return means[:, :2], means[:, 2], predictive

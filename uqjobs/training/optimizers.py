@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from uqjobs.stacking.products import as_operator, product
+from uqjobs.stacking.programs import aligned
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.weights import Slots
 
@@ -123,7 +124,7 @@ class Muon(Optimizer):
         # The others as one vector, since they are many and small.
         others = Slots.of({name: value for name, value in vectors[0].items() if name not in matrices})
         if others.size:
-            value, slope, first, second = map(others.join, vectors)
+            value, slope, first, second = (aligned(others.join(parts)) for parts in vectors)
             results = [others.split(vector) for vector in _adam(value, slope, (first, second), BETA1, clock)]
             updated |= {name: (results[0][name], results[1][name], results[2][name]) for name in others.shapes}
         return self.slots.join_each(updated, len(parameters))

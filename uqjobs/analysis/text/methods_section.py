@@ -81,6 +81,9 @@ def _data(findings: Findings, comparison: Comparison) -> str:
     if data.standardize and max(recipes) > 1:
         scaling += " Feature values far outside the usual range of those rows were compressed first"
         scaling += "." if min(recipes) > 1 else ", except in runs from an earlier version."
+    if any(each.data.by_rank for each in settings):
+        scaling += " The tabular network read each number as a blend of its rank's normal score and of the inverse "
+        scaling += "hyperbolic sine of its standardised value."
     transform = transform_sentences({each.data.digest: each.data for each in settings}.values(), splits)
     return " ".join([text, scaling, *transform, *further_test_sentences(comparison.data)])
 

@@ -7,14 +7,20 @@ from typing import Any
 from uqjobs.analysis.planned_runs import PlannedRuns
 from uqjobs.analysis.text.wording import is_number, listing, value_text
 from uqjobs.methods.catalog import CATALOG, MethodSettings, OwnEstimatorSettings
+from uqjobs.methods.networks.settings import OwnModelSettings
 from uqjobs.settings import Settings
 from uqjobs.sweep.runs import Setting
 
 MOST_LISTED = 6
 # How each of the network's and the training's settings reads. One that is absent here is given as `key = value`.
 PHRASES = {
+    "network": "{}",
     "hidden": "hidden widths {}",
     "activation": "{} activations",
+    "number_embedding": "{} learnt values for each number",
+    "frequencies": "{} frequencies behind them",
+    "frequency_scale": "a starting frequency scale of {}",
+    "category_embedding": "{} learnt values for a many-valued category",
     "factory": "the network made by {}",
     "epochs": "{} epochs",
     "steps": "{} steps",
@@ -36,10 +42,13 @@ PHRASES = {
 SWITCHED_OFF = {"weight_decay": 0, "refit": False, "clip_norm": None, "patience": None, "calibrate": "none"}
 SWITCHED_OFF |= {"momentum": None, "warmup_steps": 0, "ema_decay": None, "swa_from": None}
 ABSENCES = [key for key in SWITCHED_OFF if key != "momentum"]  # which are named where the other methods have them
+NETWORKS = {"mlp": "a plain network", "tabular": "the tabular network"}
 OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "muon": "Muon", "own": "the method's own update rule"}
 MEANINGS = {
     ("optimizer", "Muon"): "Muon updates the weight matrices, with steps scaled to AdamW's, and AdamW the rest.",
     ("decay", "L2"): "Weight decay is an L2 penalty, except that AdamW and Muon decouple it from the gradient.",
+    ("network", NETWORKS["tabular"]): "The tabular network has periodic embeddings and a learnt scale for each input.",
+    ("head", "crps"): "A crps head is a mixture of Gaussians, trained and stopped on its CRPS.",
     ("head", "constant"): "A constant head has one noise level, fitted on validation rows unless it is known.",
     ("head", "gaussian"): "A gaussian head predicts the noise at each point.",
     ("head", "student_t"): "A student_t head predicts the scale and the degrees of freedom at each point.",
@@ -81,7 +90,11 @@ def describe_training(planned: PlannedRuns) -> str:
     methods = [setting.method for settings in grids.values() for setting in settings]
     used = {(key, str(getattr(method, key, ""))) for method in methods for key in ("head", "predictive", "calibrate")}
     for row in (row for each in rows.values() for row in each):
-        used |= {("optimizer", row["optimizer"]), ("decay", "L2" if row["weight_decay"] else "")}
+        used |= {
+            ("network", str(row.get("network"))),
+            ("optimizer", row["optimizer"]),
+            ("decay", "L2" if row["weight_decay"] else ""),
+        }
     sentences += [meaning for option, meaning in MEANINGS.items() if option in used]
     if any(setting.axes for settings in grids.values() for setting in settings):
         sentences.append("Braces hold the values that were searched.")
@@ -109,6 +122,12 @@ def _estimator_sentences(settings: Sequence[Setting]) -> Iterator[str]:
 def _training_values(setting: Setting, own_rule: bool, ends_only: bool) -> dict[str, Any]:
     """The network's and the training's settings, as they took effect."""
     values = _fields(setting.model) | _fields(setting.train)
+    if not isinstance(setting.model, OwnModelSettings):  # whose `kind` would be an argument
+        values = {"network": NETWORKS[values.pop("kind")], **values}
+    if (
+        setting.method.method in CATALOG and setting.method.weight_copies > 1
+    ):  # its snapshots are the steps' own weights
+        values["ema_decay"] = values["swa_from"] = None
     del values["epochs" if setting.train.steps else "steps"]
     best = setting.train.keep == "best" and setting.data.sizes[0].validation
     if ends_only or setting.method.keep_from() >= 1:

@@ -21,7 +21,8 @@ from uqjobs.methods.networks.settings import MlpSettings, ModelSettings, Tabular
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU, "silu": nn.SiLU, "elu": nn.ELU}
 PROBE_ROWS = 7
-OUTPUT_GAIN, BIAS_STD = 0.1, 0.1  # of the tabular network, which so starts out near the targets' own distribution
+# The tabular network starts small, so that it is nearly linear and predicts about the targets' own distribution.
+HIDDEN_GAIN, OUTPUT_GAIN, BIAS_STD = 0.3, 0.1, 0.1
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ def _tabular(settings: TabularSettings, layout: Layout, outputs: int) -> nn.Modu
     linears: list[Any] = layers[::2]
     for linear in linears:
         fan_in = USUAL_WIDTH if linear is linears[0] else linear.in_features
-        nn.init.normal_(linear.weight, std=(OUTPUT_GAIN if linear is linears[-1] else 1) / math.sqrt(fan_in))
+        nn.init.normal_(linear.weight, std=(OUTPUT_GAIN if linear is linears[-1] else HIDDEN_GAIN) / math.sqrt(fan_in))
         nn.init.normal_(linear.bias, std=BIAS_STD)
     return nn.Sequential(embedding, *layers)
 

@@ -14,7 +14,9 @@ from uqjobs.data.layout import Layout
 from uqjobs.methods.networks.settings import TabularSettings
 
 # Adam moves every parameter about equally fast. One that is stored divided by a factor learns so many times faster.
-WAVE_RATE, SCALE_RATE = 3.4, 68.0
+WAVE_RATE, SCALE_RATE = 2.4, 25.0
+WAVE_GAIN = 0.5  # at the start, so that a number's own value leads
+FREQUENCY_SPREAD = 0.7  # in their logarithm, so that a few waves are much finer than the rest
 USUAL_WIDTH = 128  # the outputs are scaled so that the next layer learns as fast as if there were so many
 
 
@@ -36,15 +38,16 @@ class Embedding(nn.Module):
         size = settings.category_embedding  # each vector starts about as long as a one-hot one
         vectors = (torch.randn(size, stop - start) / (math.sqrt(size) * WAVE_RATE) for start, stop in self.embedded)
         self.categories = nn.ParameterList(vectors)
-        self.scale = nn.Parameter(torch.full((self.width,), 1 / SCALE_RATE))
         self.no_decay = [name for name, _ in self.named_parameters()]
+        # Weight decay fades out the inputs that are of no use.
+        self.scale = nn.Parameter(torch.full((self.width,), 1 / SCALE_RATE))
 
     def forward(self, x: Tensor) -> Tensor:
         """The rows are the last axis throughout, so that every loop vectorises however few the features are."""
         columns = x.T
         parts = [columns[self.others]] if self.others else []
         if self.numbers:
-            parts.append(numbers := _squashed(columns[self.numbers]))
+            parts.append(numbers := columns[self.numbers])
             if self.waves:
                 parts.append(self.waves(numbers))
         for vectors, (start, stop) in zip(self.categories, self.embedded, strict=True):
@@ -58,17 +61,13 @@ class _Waves(nn.Module):
     def __init__(self, numbers: int, settings: TabularSettings) -> None:
         super().__init__()
         count, size = settings.frequencies, settings.number_embedding
-        self.frequency = nn.Parameter(torch.randn(numbers, count, 1) * (settings.frequency_scale / WAVE_RATE))
+        frequency = torch.randn(numbers, count, 1) * (FREQUENCY_SPREAD * torch.randn(numbers, count, 1)).exp()
+        self.frequency = nn.Parameter(frequency * (settings.frequency_scale / WAVE_RATE))
         self.phase = nn.Parameter(torch.rand(numbers, count, 1) * (math.tau / WAVE_RATE))
-        self.weight = nn.Parameter(torch.randn(numbers, size, count) / WAVE_RATE)
+        self.weight = nn.Parameter(torch.randn(numbers, size, count) * (WAVE_GAIN / WAVE_RATE))
         self.bias = nn.Parameter(torch.zeros(numbers, size, 1))
 
     def forward(self, numbers: Tensor) -> Tensor:
         waves = torch.addcmul(self.phase * WAVE_RATE, self.frequency * (math.tau * WAVE_RATE), numbers[:, None]).cos()
         weight = self.weight * (WAVE_RATE / math.sqrt(self.weight.shape[-1]))
         return (weight @ waves + self.bias * WAVE_RATE).flatten(0, 1)
-
-
-def _squashed(numbers: Tensor) -> Tensor:
-    """A heavy tail then cannot swamp the other inputs, yet a row far outside the training rows stays outside them."""
-    return numbers.asinh() * 1.2

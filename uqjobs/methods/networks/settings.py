@@ -25,11 +25,11 @@ class TabularSettings(Settings):
     """The same layers, behind embeddings of the numbers and of many-valued categories."""
 
     kind: Literal["tabular"] = "tabular"
-    hidden: Widths = (128, 128)
+    hidden: Widths = (96, 96)
     activation: Activation = "silu"
     number_embedding: Size = 3  # learnt values that each number gains; 0 gives it none
-    frequencies: Annotated[int, Field(ge=1, le=256)] = 16  # of the waves that those values are sums of
-    frequency_scale: PositiveFloat = 0.1  # their spread at the start, in cycles a standard deviation
+    frequencies: Annotated[int, Field(ge=1, le=256)] = 8  # of the waves that those values are sums of
+    frequency_scale: PositiveFloat = 0.35  # their typical size at the start, in cycles a standard deviation
     category_embedding: Size = 8  # learnt values that replace a category with over twice as many; 0 keeps all one-hot
 
     def embeds(self, span: Span) -> bool:
