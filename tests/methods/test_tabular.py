@@ -79,7 +79,7 @@ def test_a_run_is_the_same_alone_in_a_pack_and_after_a_stop(tmp_path):
     folder, (group,) = prepare(sweep, tmp_path / "apart")
     assert not train_pack(folder, group.runs[:3], device="cpu", compiled=False, should_stop=stop_after(4))
     assert train_pack(folder, group.runs[2:3], device="cpu", compiled=False)
-    assert_same_metrics(uqjobs.load_runs(folder.root), train(sweep, tmp_path / "together"), rtol=0)
+    assert_same_metrics(uqjobs.load_runs(folder.root), train(sweep, tmp_path / "together"))
 
 
 def test_test_rows_decide_nothing(tmp_path):

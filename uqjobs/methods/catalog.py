@@ -45,6 +45,11 @@ class MethodSettings(Settings):
         return getattr(self, "predictive", None) == "gaussian"
 
     @property
+    def by_crps(self) -> bool:
+        """Whether it is trained on CRPS. That pays little for light tails, so validation rows check them."""
+        return isinstance(self, HeadSettings) and self.head == "crps"
+
+    @property
     def weight_copies(self) -> int:
         """How many times a network holds its parameters, which bounds the size of a pack."""
         return 1

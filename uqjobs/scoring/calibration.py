@@ -19,6 +19,7 @@ from uqjobs.scoring.transformed import Transformed
 
 MIN_NOISE_SHARE = 0.05  # of the squared error: below it, a mixture's components would each fit a few rows
 MAX_STRETCH = 1e3
+MAX_COVERING_STRETCH, HALF_TRUSTED_ROWS = 3.0, 100
 SEARCH_ROUNDS = 14
 COARSE_STRETCHES = [2.0**power for power in range(-4, 5)]  # times the stretch that matches the squared error
 MIN_SPREAD_SHARE = 0.25  # of the mean spread; tied quantiles have none, and one such row would decide the widening
@@ -66,6 +67,18 @@ def cautious_stretch(parts: list[tuple[Predictive, Tensor]], distinct: Tensor) -
     errors = torch.stack([_mean_squared_error_in_spreads(*part) for part in parts])
     stretch = errors.amax(0).sqrt().clamp(1, MAX_STRETCH) * small_sample_factor(distinct).to(errors)
     return torch.where((distinct < FEW_ROWS).to(errors.device), stretch, 1)
+
+
+def covering_stretch(predictive: Predictive, y: Tensor) -> Tensor:
+    """The factor on the width, one or more, towards 95% intervals that hold 95% of these rows, `(runs, 1)`.
+
+    So high a quantile is unsure on few rows, so they take it only part of the way.
+    """
+    errors, (lower, upper) = y - predictive.mean, predictive.quantiles([0.025, 0.975]) - predictive.mean
+    needed = errors.abs() / torch.where(errors > 0, upper, -lower).clamp(min=torch.finfo(y.dtype).tiny)
+    rows = y.shape[-1]
+    quantile = needed.sort(-1).values[..., math.ceil(0.95 * rows) - 1, None]
+    return quantile.clamp(1, MAX_COVERING_STRETCH) ** (rows / (rows + HALF_TRUSTED_ROWS))
 
 
 def small_sample_factor(distinct: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from uqjobs.scoring import metrics
 from uqjobs.scoring.calibration import (
     Calibration,
     cautious_stretch,
+    covering_stretch,
     fit_conformal,
     fit_noise,
     fit_stretch,
@@ -54,6 +55,7 @@ class Evaluation:
     calibrate: str = "none"
     as_gaussian: bool = False
     narrowing: int = 1  # divides what is scored at once, after memory ran out
+    widens: bool = False  # whether intervals that hold too few validation rows are widened
 
     def score(self, fitted: Fitted, refitted: Fitted | None) -> Iterator[Scored]:
         """`refitted` has also seen the validation rows, so it is the one that is tested, and never validated."""
@@ -119,10 +121,11 @@ class Evaluation:
             return calibration
         if not fitted.has_noise:
             calibration = replace(calibration, noise_var=fit_noise(raw, y, self.as_gaussian))
-        if (few := self._few("validation")) is None:
-            return calibration
-        parts = (raw, y), self._predict(fitted, self.rows.positions("train", fitted.rows_at_once))
-        return replace(calibration, stretch=cautious_stretch([(calibration.apply(p), y) for p, y in parts], few))
+        stretches = [covering_stretch(calibration.apply(raw), y)] if self.widens else []
+        if (few := self._few("validation")) is not None:
+            parts = (raw, y), self._predict(fitted, self.rows.positions("train", fitted.rows_at_once))
+            stretches.append(cautious_stretch([(calibration.apply(p), y) for p, y in parts], few))
+        return replace(calibration, stretch=torch.stack(stretches).amax(0)) if stretches else calibration
 
     def _calibrated(self, fitted: Fitted, calibration: Calibration) -> Calibration:
         if self.calibrate == "none":

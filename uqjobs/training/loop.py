@@ -181,7 +181,7 @@ def _evaluate(inputs: PackInputs, fitted: FittedNetworks, runs: Tensor) -> tuple
         predictive = predictive.with_noise(noise_var)
     nll = -predictive.log_prob(y).to(y.dtype)
     # A head that is trained on CRPS pays little for light tails, so one far-off row could decide its NLL.
-    score = predictive.crps(y).to(y.dtype) if getattr(inputs.method, "head", None) == "crps" else nll
+    score = predictive.crps(y).to(y.dtype) if inputs.method.by_crps else nll
     means = torch.stack(
         [nll[:, held_out:].mean(1), nll[:, :held_out].mean(1), score[:, : held_out or None].mean(1)], 1
     ).cpu()

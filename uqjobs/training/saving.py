@@ -40,7 +40,9 @@ class Trained:
 
 def score_and_save(folder: Folder, trained: Trained, narrowing: int = 1) -> None:
     began, runs, method = time.monotonic(), trained.runs, method_as_scored(folder, trained.runs[0].setting)
-    evaluation = Evaluation(trained.rows, trained.finished, method.calibrate, method.as_gaussian, narrowing)
+    evaluation = Evaluation(
+        trained.rows, trained.finished, method.calibrate, method.as_gaussian, narrowing, method.by_crps
+    )
     scored = list(evaluation.score(trained.fitted, trained.refitted))
     rows = _rows(trained, scoring_seconds=(time.monotonic() - began) / len(runs))
     tables, models = [schema.PREDICTIONS.empty_table()], dict[str, Tensor]()

@@ -48,7 +48,10 @@ MEANINGS = {
     ("optimizer", "Muon"): "Muon updates the weight matrices, with steps scaled to AdamW's, and AdamW the rest.",
     ("decay", "L2"): "Weight decay is an L2 penalty, except that AdamW and Muon decouple it from the gradient.",
     ("network", NETWORKS["tabular"]): "The tabular network has periodic embeddings and a learnt scale for each input.",
-    ("head", "crps"): "A crps head is a mixture of Gaussians, trained and stopped on its CRPS.",
+    ("head", "crps"): (
+        "A crps head is a mixture of Gaussians, trained and stopped on its CRPS, and widened if its 95% intervals hold "
+        "too few validation rows."
+    ),
     ("head", "constant"): "A constant head has one noise level, fitted on validation rows unless it is known.",
     ("head", "gaussian"): "A gaussian head predicts the noise at each point.",
     ("head", "student_t"): "A student_t head predicts the scale and the degrees of freedom at each point.",
