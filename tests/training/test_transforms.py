@@ -119,3 +119,15 @@ def test_a_gpu_scores_as_the_cpu_does(tmp_path, head, transform):
         runs = train(sweep, tmp_path / device, "train.steps=3", device=device)
         found.append(pd.concat([runs, uqjobs.load_tests(tmp_path / device)])[["nll", "crps", "rmse", "width_90"]])
     np.testing.assert_allclose(*found, rtol=1e-3)
+
+
+def test_the_cut_at_zero_does_not_hide_shifted_rows(tmp_path):
+    x = np.random.default_rng(0).uniform(size=400)
+    table = pd.DataFrame({"x": x, "y": np.abs(7 - 10 * x + np.random.default_rng(1).normal(0, 0.1, 400))})
+    found = {}
+    for transform in ("none", "nonnegative"):
+        sweep = sweep_of(
+            tmp_path, table, ["linear"], shift="time", by="x", features=["x"], shifted=0.35, transform=transform
+        )
+        found[transform] = train(sweep, tmp_path / transform).at[0, "auroc_ood"]
+    assert found["nonnegative"] == found["none"] > 0.95

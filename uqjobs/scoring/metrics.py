@@ -7,6 +7,7 @@ from uqjobs.scoring.calibration import conformal_pit, conformal_quantiles
 from uqjobs.scoring.levels import QUANTILES
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.scoring.run_scores import Columns
+from uqjobs.scoring.transformed import Transformed
 
 
 def describe(predictive: Predictive, conformal_scores: Tensor | None) -> dict[str, Tensor]:
@@ -26,7 +27,10 @@ def describe(predictive: Predictive, conformal_scores: Tensor | None) -> dict[st
 
 def score(predictive: Predictive, conformal_scores: Tensor | None, y: Tensor) -> dict[str, Tensor]:
     """How well each target was predicted."""
+    # In original units, a model that is lost would look sure of itself wherever it predicts below zero.
+    learnt = predictive.base if isinstance(predictive, Transformed) else predictive
     return {
+        "learnt_epistemic_var": learnt.epistemic_var,
         "pit": predictive.cdf(y) if conformal_scores is None else conformal_pit(predictive, conformal_scores, y),
         "nll": -predictive.log_prob(y),
         "nll_gaussian": -predictive.gaussian().log_prob(y),

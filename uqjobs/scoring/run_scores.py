@@ -65,7 +65,8 @@ def run_metrics(points: Columns, problems: Sequence[Problem]) -> Columns:
         ood = np.array([problem.ood for problem in problems])
         regions |= dict(zip(REGIONS, (~ood, ood), strict=True))
         metrics["shifted_rows"] = ood.sum(1, dtype=float)
-        metrics["auroc_ood"] = np.array([_auroc(*run) for run in zip(points["epistemic_var"], ood, strict=True)])
+        doubt = points.get("learnt_epistemic_var", points["epistemic_var"])  # stored points have only the latter
+        metrics["auroc_ood"] = np.array([_auroc(*run) for run in zip(doubt, ood, strict=True)])
     for region, inside in regions.items():
         means = _averaged(scores, inside) | {"calibration_error": _calibration_error(missed, inside)}
         metrics |= {in_region(name, region): values for name, values in means.items()}
