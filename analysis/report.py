@@ -13,7 +13,8 @@ folders = sys.argv[1:] or ["results/cubic"]
 try:
     report = uqjobs.report(
         folders,
-        select="val_nll",  # the validation metric that chooses hyperparameters
+        select=None,  # the validation metric that chooses hyperparameters; None for the one that suits the target
+        metrics={},  # your own, as in {"worst_error": function}
         where={},  # such as {"method": ["dropout", "ensemble"], "train.lr": 0.01}
         seed=None,  # the seed that band plots show; None for the median one
         out=None,  # None for report/ in the first folder
