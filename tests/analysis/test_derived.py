@@ -1,5 +1,6 @@
 """Metrics from stored predictions, on runs that were really trained."""
 
+import re
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.training.harness import train
 from uqjobs.analysis import analyse, derived
 from uqjobs.analysis.tables.contents import main_table
 from uqjobs.analysis.text.methods_section import methods_paragraphs
+from uqjobs.analysis.text.verdict import dataset_verdict
 from uqjobs.cli import app
 from uqjobs.errors import InputError
 from uqjobs.sweep.load import load_sweep
@@ -160,3 +162,19 @@ def test_what_older_runs_cannot_give_is_not_claimed(old, monkeypatch, lacks):
         shutil.rmtree(old / "predictions")
     verdict = verdict_of(analyse(old))
     assert "No skill or coverage is given" in verdict and "intervals hold" not in verdict and "Use " not in verdict
+
+
+def test_variants_and_further_test_sets_enter_the_verdict(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 600))
+    frame = pd.DataFrame({"a": x[0], "b": x[1], "y": 5 * x[0] + rng.normal(size=600)})
+    frame[:500].to_csv(tmp_path / "plant.csv", index=False)
+    frame[500:].assign(y=frame["y"] + 4).to_csv(tmp_path / "winter.csv", index=False)
+    data = {"kind": "table", "path": str(tmp_path / "plant.csv"), "target": "y", "splits": 3, "test": 0.2}
+    data["tests"] = {"noise": [2, 0.01, 1], "winter": str(tmp_path / "winter.csv")}
+    train({"data": data | {"train_size": {"compare": [100, "all"]}}, "methods": ["linear"]}, tmp_path / "results")
+    findings = analyse(tmp_path / "results")
+    assert [each.overlap for each in findings.by_dataset] == [100 / 400] * 2
+    opening = " ".join(dataset_verdict(findings, findings.by_dataset[1]).opening)
+    assert re.search(r"cover only \d+% of the test set noise at severity 1 and \d% of the test set winter", opening)
+    assert methods_paragraphs(findings)[0].count("were standardised") == 1

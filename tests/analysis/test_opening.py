@@ -101,7 +101,8 @@ def test_a_slice_that_fails_is_named_though_the_whole_holds(plain):
     assert re.search(
         r"But m00's 95% intervals cover only \d\d% of the test rows where c is 0.\d+ or more", opening_of(findings)
     )
-    assert contents.slice_table(findings, findings.by_dataset[0]).columns[-1].cells[1].text == "not detectably"
+    faults = contents.coverage_table(findings, findings.by_dataset[0]).columns[-1]
+    assert [cell.text for cell in faults.cells] == ["low", "–"]
 
 
 def test_the_worst_slice_of_a_calibrated_method_is_not_made_worse_by_choosing_it(results, tables):
@@ -266,6 +267,13 @@ def check_report(plans, which, seed, lost, unequal, spread, tied):
             check_winner(opening, table, lead[0], pairs)
             check_bold(table)
             check_coverage(opening, table)
+            _, *_, shares, faults, _, _, _ = contents.coverage_table(findings, comparison).columns
+            for share, fault in zip(shares.cells, faults.cells, strict=True):
+                assert fault.text == "–" or not share.values["low"] <= 0.95 <= share.values["high"]
+            if "intervals hold" in opening[0]:
+                assert [cell.text for cell in faults.cells].count("low") >= len(
+                    comparison.standing(comparison.lead).names
+                )
     if ranks := contents.rank_table(findings):
         check_winner(overall, ranks, ranks.columns[1], findings.rank_comparisons)
         check_bold(ranks)

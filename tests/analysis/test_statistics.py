@@ -90,6 +90,7 @@ def test_friedmans_test_is_scipys(values):
 def test_the_binomial_test_is_twice_scipys_tail(hits, side):
     tail = stats.binomtest(hits, 100, 0.95, side).pvalue
     assert statistics.binomial_test(hits / 100, 100, 0.95) == pytest.approx(2 * tail, rel=1e-9, abs=0)
+    assert statistics.binomial_interval(hits / 100, 100) == pytest.approx(stats.binomtest(hits, 100).proportion_ci())
 
 
 def test_rows_that_are_scored_again_count_once():

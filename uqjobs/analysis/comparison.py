@@ -141,7 +141,10 @@ class Comparison:
         self.status_of = pd.Index(STATUSES).get_indexer(runs["status"])
         # Validation and calibration rows shape the predictor too, so they count as training rows.
         sizes = [self.data.sizes[split] for split in splits]
-        ratios = [size.test / (size.train + size.validation + size.calibration) for size in sizes]
+        others = [size.train + size.validation + size.calibration for size in sizes]
+        if isinstance(settings, RowSettings) and settings.train_size != "all" and not settings.indices:
+            others = [self.data.rows - size.test for size in sizes]  # training on fewer makes no two splits more alike
+        ratios = [size.test / count for size, count in zip(sizes, others, strict=True)]
         self.overlap = float(np.mean(ratios)) if self.unit == "split" else 0.0
         repeated = sum(self.data.overlap[split] for split in splits) if self.data.overlap else 0
         self.repeated_share = repeated / sum(size.test for size in sizes)  # of the test rows

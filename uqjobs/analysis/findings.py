@@ -68,8 +68,14 @@ class Findings:
     @cached_property
     def reliability(self) -> dict[str, Reliability]:
         """For each data set."""
-        checked = sum(len(each.results) * len(each.regions) for each in self.by_dataset)
-        return {each.dataset: Reliability(self.planned, each, checked) for each in self.by_dataset}
+        further = self.further_tests
+        checked = sum(
+            len(each.results) * len(each.regions) * (1 + sum(len(test.scores) for test in further[each.dataset]))
+            for each in self.by_dataset
+        )
+        return {
+            each.dataset: Reliability(self.planned, each, further[each.dataset], checked) for each in self.by_dataset
+        }
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -93,10 +99,8 @@ class Findings:
         rows = []
         for result in results:
             rows.append(dict(result.row))
-            for checks in self.reliability[result.comparison.dataset].by_result.get(result, ()):
-                if worst := checks.worst_slice:
-                    rows[-1][in_region("slice", checks.region)] = worst.rows
-                    rows[-1][in_region("slice_coverage_95", checks.region)] = worst.share
+            for checks in self.reliability[result.comparison.dataset].by_row.get(result, ()):
+                rows[-1] |= checks.columns
         return pd.DataFrame(rows, columns=columns)
 
     @cached_property

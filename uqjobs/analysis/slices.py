@@ -40,7 +40,7 @@ def slicing_of(name: str, values: NDArray) -> Slicing:
     else:
         edges = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
         codes, ends = edges.searchsorted(values, "right"), _distinctly_shown(edges)
-        between = (f"is from {low} to {high}" for low, high in pairwise(ends))
+        between = (f"is from {low} to under {high}" for low, high in pairwise(ends))
         cases = [f"is below {ends[0]}", *between, f"is {ends[-1]} or more"]
     codes[~known] = len(cases)
     return Slicing(codes.astype(np.int8), [f"{name} {case}" for case in (*cases, "is missing")])

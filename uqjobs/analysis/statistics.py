@@ -130,6 +130,13 @@ def binomial_test(share: float, rows: float, expected: float) -> float:
     return min(1.0, 2 * float(special.betainc(rows * (1 - share), rows * share + 1, 1 - expected)))
 
 
+def binomial_interval(share: float, rows: float) -> tuple[float, float]:
+    """Clopper and Pearson's, which goes with that test."""
+    hits, misses = rows * share, rows * (1 - share)
+    low = special.betaincinv(hits, misses + 1, LEVEL / 2) if hits else 0
+    return float(low), float(special.betaincinv(hits + 1, misses, 1 - LEVEL / 2) if misses else 1)
+
+
 def effective_count(labels: NDArray[np.int64]) -> float:
     """How many independent observations these are worth, if those of one label are all alike (Kish's formula)."""
     return len(labels) ** 2 / float(np.square(np.bincount(labels)).sum())

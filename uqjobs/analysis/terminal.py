@@ -9,6 +9,7 @@ from rich.text import Text
 
 from uqjobs.analysis.report import Report
 from uqjobs.analysis.tables.contents import main_table, published_table, rank_table
+from uqjobs.analysis.tables.further_tests import further_tables
 from uqjobs.analysis.tables.table import Table
 from uqjobs.analysis.text.escaping import printable
 from uqjobs.analysis.text.verdict import Verdict, dataset_verdict, overall_verdict
@@ -21,7 +22,8 @@ def print_report(report: Report) -> None:
     for comparison in findings.by_dataset:
         verdict = dataset_verdict(findings, comparison)
         _print_opening(console, verdict, f"{comparison.dataset}: ")
-        _print_table(console, main_table(comparison, brief=True))
+        for table in (main_table(comparison, brief=True), *further_tables(findings, comparison)):
+            _print_table(console, table)
         _print_details(console, verdict)
     for table in filter(None, [rank_table(findings), published_table(findings, "nll")]):
         _print_table(console, table)

@@ -14,6 +14,7 @@ from uqjobs.analysis.findings import Findings
 from uqjobs.analysis.metrics import METRICS, SHARE, Metric
 from uqjobs.analysis.planned_runs import LOST, describe_counts
 from uqjobs.analysis.published import SOURCES
+from uqjobs.analysis.reliability import Coverage
 from uqjobs.analysis.standing import MOST_COMPARED
 from uqjobs.analysis.tables.table import (
     COUNTS_NOTE,
@@ -60,7 +61,8 @@ def main_table(comparison: Comparison, *, brief: bool = False) -> Table:
 
 
 def interval_table(comparison: Comparison) -> Table | None:
-    metrics = _measured(comparison, comparison.metrics)
+    """Coverage has a table of its own."""
+    metrics = _measured(comparison, [metric for metric in comparison.metrics if metric.sign])
     if not metrics or len(comparison.replicates) < 2:
         return None
     note = f"Over {counted(len(comparison.replicates), comparison.unit)}"
@@ -93,24 +95,32 @@ def other_metrics_table(comparison: Comparison) -> Table | None:
     return _method_table(comparison, "other metrics", columns, note, repeats=len(regions))
 
 
-def slice_table(findings: Findings, comparison: Comparison) -> Table | None:
+def coverage_table(findings: Findings, comparison: Comparison) -> Table | None:
     by_region = findings.reliability[comparison.dataset].by_region
-    found = [(checks, checks.worst_slice) for every in by_region.values() for checks in every if checks.worst_slice]
+    found = [checks for every in by_region.values() for checks in every[:MOST_ROWS] if 95 in checks.coverage]
     if not found:
         return None
-    share = partial(number, decimals=3)
+
+    def judged(title: str, coverages: list[Coverage | None]) -> list[TableColumn]:
+        rows = [{"": each.share, "_low": each.low, "_high": each.high} if each else None for each in coverages]
+        cells = [_with_interval(row, "", 3) if row else Cell(NO_VALUE) for row in rows]
+        return [
+            TableColumn(title, cells),
+            words(f"{title} fault", ((each and each.fault) or NO_VALUE for each in coverages)),
+        ]
+
+    slices = [checks.worst_slice for checks in found]
     columns = [
-        words("Method", (checks.result.name for checks, _ in found)),
-        *([words("Rows", (checks.region for checks, _ in found))] if comparison.shifted else []),
-        words("Slice", (worst.rows for _, worst in found)),
-        quantities("Coverage there", (worst.share for _, worst in found), share),
-        quantities("Overall", (checks.value("coverage_95") for checks, _ in found), share),
-        words("Fails", ("yes" if worst.fault else "not detectably" for _, worst in found)),
+        words("Method", (checks.result.name for checks in found)),
+        *([words("Rows", (checks.region for checks in found))] if comparison.shifted else []),
+        *judged("Coverage", [checks.coverage[95] for checks in found]),
+        words("Worst slice", (worst.rows if worst else NO_VALUE for worst in slices)),
+        *judged("Slice coverage", slices),
     ]
-    note = "Of the 95% intervals. Half of the test rows choose the slice, by one feature or by the prediction, and the "
-    note += "other half measure its coverage. So a method that holds everywhere shows about 0.95, give or take chance."
-    groups = [checks.region for checks, _ in found]
-    return Table(f"{comparison.dataset}: worst-covered slices", columns, note, groups)
+    note = "Of the 95% intervals, with a 95% interval for the effective number of test rows. A fault is far from 0.95 "
+    note += "and beyond chance, allowing for all the report's checks. Half of the test rows choose the slice, and the "
+    note += "other half measure it, so a method that holds everywhere shows about 0.95 there too."
+    return Table(f"{comparison.dataset}: coverage", columns, note, [checks.region for checks in found])
 
 
 def pair_table(comparison: Comparison) -> Table | None:

@@ -9,9 +9,10 @@ import numpy as np
 from uqjobs.analysis.comparison import Comparison, MethodResult
 from uqjobs.analysis.metrics import ROWS, Metric
 from uqjobs.analysis.ranks import Ranks
+from uqjobs.analysis.reliability import FurtherFailure
 from uqjobs.analysis.standing import MOST_COMPARED, Ordered
 from uqjobs.analysis.statistics import LEVEL, fewest_for_signs
-from uqjobs.analysis.text.wording import counted, listing, number, p_equals
+from uqjobs.analysis.text.wording import counted, listing, number, p_equals, value_text
 
 MOST_NAMED = 5
 
@@ -100,6 +101,10 @@ def rows_text(comparison: Comparison, region: str) -> str:
 def place_text(comparison: Comparison, region: str) -> str:
     """As in "the intervals hold on the shifted rows"."""
     return f"on {rows_text(comparison, region)}".removeprefix("on the points ")
+
+
+def severity_text(failure: FurtherFailure) -> str:
+    return "" if failure.severity is None else f" at severity {value_text(failure.severity)}"
 
 
 def percent(share: float) -> str:

@@ -43,7 +43,7 @@ def render_documents(
             "main": named(contents.main_table(each), *further_tables(findings, each)),
             "evidence": named(contents.interval_table(each), contents.pair_table(each)),
             "details": named(
-                contents.slice_table(findings, each),
+                contents.coverage_table(findings, each),
                 contents.choice_table(findings, each),
                 contents.other_metrics_table(each),
             ),

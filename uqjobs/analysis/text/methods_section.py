@@ -1,5 +1,6 @@
 """The methods section of a paper, from the settings that the runs really had."""
 
+import re
 from collections.abc import Iterator
 
 from uqjobs.analysis.comparison import Comparison
@@ -24,12 +25,25 @@ SHIFTS = {
 
 def methods_paragraphs(findings: Findings) -> list[str]:
     return [
-        " ".join(_data(findings, comparison) for comparison in findings.by_dataset),
+        " ".join(_data_sets(findings)),
         describe_training(findings.planned),
         " ".join(
             filter(None, [_selection(findings), _inference(findings), *_metrics(findings), _provenance(findings)])
         ),
     ]
+
+
+def _data_sets(findings: Findings) -> Iterator[str]:
+    """What holds of all the variants of one data set is said once, after them."""
+    variants: dict[str, list[list[str]]] = {}
+    for comparison in findings.by_dataset:
+        base = findings.planned.settings_on(comparison.dataset)[0].base_dataset
+        variants.setdefault(base, []).append(re.split(r"(?<=\.) (?=[A-Z])", _data(findings, comparison)))
+    for base, (first, *others) in variants.items():
+        common = [sentence for sentence in first if others and all(sentence in other for other in others)]
+        yield from (sentence for variant in (first, *others) for sentence in variant if sentence not in common)
+        if common:
+            yield from (f"The following holds for every variant of {base}.", *common)
 
 
 def _data(findings: Findings, comparison: Comparison) -> str:

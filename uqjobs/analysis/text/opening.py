@@ -120,6 +120,9 @@ def _fault_clauses(reliability: Reliability, best: MethodResult) -> Iterator[str
         if checks.lacks_skill and not (reliability.none_has_skill or reliability.none_holds(checks.region)):
             skill = number(checks.value("skill"), 2)
             yield f"skill {place} is {skill}, not detectably above that of a prediction that ignores the features"
+    if failures := [each for each in reliability.further if each.result is best]:
+        shares = (f"{percent(each.share)} of the test set {each.test}{claims.severity_text(each)}" for each in failures)
+        yield f"95% intervals cover only {listing(shares, limit=3)}"
     auroc = METRICS["auroc_ood"]
     if reliability.none_holds("ood") or any(each.covers_too_few for each in reliability.by_result[best]):
         # Where intervals fail, it matters whether the method at least tells which rows those are.
@@ -200,7 +203,7 @@ def _overall_winner(findings: Findings, is_sound: bool) -> str:
     firsts = f"first on {ranks.firsts[best]} of {total} data sets"
     first = f"{shared} the best mean rank ({number(ranks.mean[best], 2)}; {firsts})"
     if len(ranks.blocks) == 1:
-        return f"{best} {first}, but they are variants of one data set, so no test can name an overall winner."
+        return f"{best} {first}, but those are variants of one data set, so no test can name an overall winner."
     if len(ranks.blocks) < (needed := fewest_for_signs(len(ranks.names))) and not ranks.beats:
         return (
             f"There is no clear winner overall: {best} {first}, but telling {len(ranks.names):,} methods apart "
@@ -230,7 +233,10 @@ def _overall_faults(every: list[Reliability], name: str) -> Iterator[str]:
         }
         for fault in filter(faults.get, faults):
             found.setdefault(fault, []).append(where)
-    for comparison in (each.comparison for each in every):
+    for reliability in every:
+        comparison = reliability.comparison
+        if any(each.result.name == name for each in reliability.further):
+            found.setdefault("has 95% intervals that fail a further test set", []).append(comparison.dataset)
         if comparison.by_name[name].chosen_diverged:
             found.setdefault("diverged in some runs", []).append(comparison.dataset)
     for fault, places in found.items():

@@ -22,6 +22,7 @@ from uqjobs.analysis.text.claims import (
     rivals_of,
     rows_text,
     score_text,
+    severity_text,
     times_text,
 )
 from uqjobs.analysis.text.opening import dataset_opening, overall_opening
@@ -112,6 +113,10 @@ def _unreliable(reliability: Reliability) -> Iterator[str]:
             for fault, figure in _faults(checks, rows_text(comparison, region), place_text(comparison, region)):
                 found.setdefault(fault, []).append(f"{checks.result.name} ({figure})")
         yield from (f"{fault} {listing(names, limit=MOST_COMPARED)}." for fault, names in found.items())
+    for name in dict.fromkeys(failure.test for failure in reliability.further):
+        failures = [each for each in reliability.further if each.test == name]
+        figures = (f"{each.result.name} ({percent(each.share)}{severity_text(each)})" for each in failures)
+        yield f"The 95% intervals cover too few of the test set {name} for {listing(figures, limit=MOST_COMPARED)}."
     if old := [checks for checks in reliability.usual if np.isnan(checks.value("skill"))]:
         lacking = "skill" if all(checks.coverage for checks in old) else "skill or coverage"
         names = listing(checks.result.name for checks in old)
@@ -184,8 +189,8 @@ def _replication(comparison: Comparison, methods: int) -> Iterator[str]:
     elif metric.heavy_tailed and methods > 1 and 1 < count < needed:
         yield f"No difference in {metric.title} can be detected with fewer than {needed} {comparison.unit}s."
     elif count < FEW_REPLICATES and len(comparison.standing(metric).leaders) > 1:
-        fewer = ", or compare fewer methods" * (methods > 2)
-        yield f"With {count} {comparison.unit}s, only a large and steady difference is detected. Add more{fewer}."
+        advice = f"Add {comparison.unit}s" + ", or compare fewer methods" * (methods > 2)
+        yield f"With {count} {comparison.unit}s, only a large and steady difference is detected. {advice}."
 
 
 def _repeats(comparison: Comparison) -> Iterator[str]:
