@@ -60,6 +60,14 @@ def test_a_noisy_loser_is_not_bold_above_a_better_method(results, table):
     assert "detectably better than ensemble, but cannot be told from bayesian" in opening_of(findings)
 
 
+def test_nothing_is_bold_where_nothing_is_detected(results, table):
+    def outcome(run, noise):
+        return 3 + (30 + 29 * (-1) ** run.split) * (run.setting.label == "ensemble") + 0.1 * noise
+
+    (comparison,) = analyse(results(outcome, seeds=1, data=table | {"splits": 3}, methods=TWO)).by_dataset
+    assert comparison.standing(comparison.lead).is_tested and not comparison.best_and_tied(comparison.lead)
+
+
 def test_a_score_that_rests_on_fewer_runs_than_its_row_says_so(results, table):
     def outcome(run, noise):
         is_chosen = (run.setting.label == "ensemble") == (run.split == 0)
@@ -91,7 +99,7 @@ def test_with_many_ties_crps_leads_and_selects(results, table, share, lead, firs
         by_region = {"nll_ood": nll, "crps_ood": crps} if shift == "gap" else {}
         return {"nll": nll, "val_nll": nll, "crps": crps, "val_crps": crps, "tied_share": share} | by_region
 
-    folder = results(outcome, seeds=1, data=table | {"splits": 2, "shift": shift}, methods=TWO)
+    folder = results(outcome, seeds=1, data=table | {"splits": 7, "shift": shift}, methods=TWO)
     findings = analyse(folder)
     assert findings.summary[["lead", "method"]].iloc[0].tolist() == [lead + "_ood" * (shift == "gap"), first]
     assert set(findings.choices["chosen_method"]) == {first} and f"val_{lead}" in findings.choices

@@ -54,6 +54,11 @@ class Ordered:
         behind = {worse for _, worse in self.beats} | self.infinite
         return self.names[: next((at for at, name in enumerate(self.names) if name in behind), None)]
 
+    @property
+    def ahead(self) -> list[str]:
+        """The leaders, if any method is behind them. Bold on every row would only flatter the wild ones."""
+        return self.leaders if len(self.leaders) < len(self.names) else []
+
 
 class Standing(Ordered):
     """On one data set. `scores` has each method's score in every replicate, and NaN where it has none.
@@ -125,10 +130,10 @@ class Standing(Ordered):
         return pd.DataFrame(dict(zip(PAIR_COLUMNS, columns, strict=True)))
 
     def bold(self, shown: Mapping[str, float]) -> list[str]:
-        """The leaders, unless one of them would show a worse number than a method that is left plain."""
-        leaders = set(self.leaders)
+        """Those ahead, unless one of them would show a worse number than a method that is left plain."""
+        leaders = set(self.ahead)
         plain = [loss for name, loss in shown.items() if name not in leaders and not np.isnan(loss)]
-        return self.leaders if all(shown[name] <= min(plain, default=np.inf) for name in leaders) else []
+        return self.ahead if all(shown[name] <= min(plain, default=np.inf) for name in leaders) else []
 
     def _shared(self, first: list[int] | np.ndarray, second: list[int] | np.ndarray) -> tuple[Values, Values]:
         one, other = self._scores[first], self._scores[second]

@@ -35,7 +35,7 @@ MOST_PAIRS = 15  # for a metric; beyond it only the pairs with the best method a
 MOST_ROWS = 200
 MOST_LOST_ROWS = 50
 PARTIAL = "†"
-BOLD_NOTE = "Bold: from the best down to the first that another detectably beats."
+BOLD_NOTE = "Bold: ahead of every method that is detectably beaten."
 REGION_NAMES = {"in": "in", "ood": "ood", "": "all"}
 
 
@@ -57,6 +57,8 @@ def main_table(comparison: Comparison, *, brief: bool = False) -> Table:
         note += f" Gap: the score less the first row's, on the {comparison.unit}s that both have."
     if any(cell.bold for column in columns for cell in column.cells):
         note += f" {BOLD_NOTE}"
+    elif comparison.standing(comparison.lead).is_tested and not comparison.standing(comparison.lead).beats:
+        note += " Nothing is bold, since no difference stands out."
     return _method_table(comparison, "test scores", columns, note)
 
 
@@ -275,7 +277,7 @@ def rank_table(findings: Findings) -> Table | None:
     ranks, frame = findings.overall, findings.ranks
     if frame.empty:
         return None
-    cells = [Cell(number(mean, 2), name in ranks.leaders, {"": mean}) for name, mean in ranks.mean.items()]
+    cells = [Cell(number(mean, 2), name in ranks.ahead, {"": mean}) for name, mean in ranks.mean.items()]
     columns = [
         words("Method", frame["method"]),
         TableColumn("Mean rank", cells),
@@ -286,7 +288,7 @@ def rank_table(findings: Findings) -> Table | None:
         f"By {ranks.lead_title} over {counted(len(ranks.ranked), 'data set')} of {len(findings.by_dataset)}; 1 is best."
     )
     note += f" A method whose runs all diverged ranks last. {describe_rank_tests(ranks)}"
-    return Table("Mean ranks", columns, f"{note}{f' {BOLD_NOTE}' * bool(ranks.leaders)} {COUNTS_NOTE}")
+    return Table("Mean ranks", columns, f"{note}{f' {BOLD_NOTE}' * bool(ranks.ahead)} {COUNTS_NOTE}")
 
 
 def rank_pair_table(findings: Findings) -> Table | None:

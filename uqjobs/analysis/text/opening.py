@@ -190,7 +190,8 @@ def overall_opening(findings: Findings) -> list[str]:
     faults = list(_overall_faults(every, names[0]))
     sentences.append(_overall_winner(findings, is_sound=not (failures or faults)))
     if faults:
-        sentences.append(f"{'Also,' if failures else 'But'} {names[0]} {'; it '.join(faults)}.")
+        start = "Also," if failures or ", but" in sentences[-1] else "But"
+        sentences.append(f"{start} {names[0]} {'; it '.join(faults)}.")
     elif shares := [each.coverage[95].share for _, each in _checks_of(every, names[0]) if 95 in each.coverage]:
         sentences.append(f"{names[0]}'s 95% intervals cover {percent_range(shares)}, depending on the rows tested.")
     return sentences if len(sentences) > 1 else [*sentences, "Each data set has a verdict of its own."]
