@@ -1,5 +1,7 @@
 """The command line: arguments in, exit status out. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 import re
 import signal
@@ -48,6 +50,10 @@ def run(
     debug: Annotated[bool, typer.Option("--debug", help="Train one run in this process, untraced.")] = False,
 ) -> None:
     """Train what the results folder lacks, then build the report."""
+    from uqjobs.launch.local.pool_process import fork_pool_early
+
+    if not (cluster or dry_run or debug):
+        fork_pool_early()
     from uqjobs.launch.terminal import print_debugged, print_next_steps, print_outcome
 
     outcome = uqjobs.run(
@@ -208,6 +214,8 @@ def _own_metrics(written: list[str]) -> dict[str, dict[str, str]]:
 def main() -> None:
     from uqjobs.launch.notices import show_notices
 
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
+    atexit.register(gc.freeze)  # or Python would search them all once more as it exits
     show_notices()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` and `timeout` keep checkpoints too
     try:

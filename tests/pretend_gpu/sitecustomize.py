@@ -3,8 +3,21 @@
 import os
 import sys
 
-# The launcher needs no torch, and should not pay for it.
-if {"uqjobs.launch.local.pool_main", "--multiprocessing-fork"} & set(sys.orig_argv) and "PRETEND_GPU" in os.environ:
+
+def install():
     from tests.pretend_gpu.device import install
 
     install()
+
+
+def install_in_forked_pool():
+    if "uqjobs.launch.local.pool_process" in sys.modules and "torch" not in sys.modules:
+        install()
+
+
+# The launcher needs no torch, and should not pay for it.
+if "PRETEND_GPU" in os.environ:
+    if {"uqjobs.launch.local.pool_main", "--multiprocessing-fork"} & set(sys.orig_argv):
+        install()
+    else:
+        os.register_at_fork(after_in_child=install_in_forked_pool)

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from uqjobs.files import atomically, if_present
 from uqjobs.folder import Folder
+from uqjobs.launch.progress import Progress
 
 log = logging.getLogger("uqjobs")
 
@@ -32,6 +33,7 @@ class Launcher(BaseModel):
     since: datetime = Field(default_factory=lambda: datetime.now(UTC))
     heartbeat: float = 0  # by its own clock, as a file server's may be minutes behind
     running: list[str] | None = None  # None unless it trains here
+    progress: Progress | None = None
 
 
 def live_launcher(folder: Folder) -> Launcher | None:

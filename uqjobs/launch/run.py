@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from uqjobs.launch.launchers import Launcher, as_sole_launcher
 from uqjobs.launch.local.messages import TrainingRequest, device_choice
 from uqjobs.launch.local.training import LocalTraining, checkpoint_seconds, usable_cpus
 from uqjobs.launch.outcome import DryRun, Outcome
+from uqjobs.launch.progress import Progress
+from uqjobs.launch.progress_display import showing_progress
 from uqjobs.launch.slurm.commands import SlurmError
 from uqjobs.launch.slurm.follow import follow
 from uqjobs.launch.slurm.jobs import Jobs, find_jobs, find_settled_jobs
 from uqjobs.launch.slurm.profile import Profile, check_request, load_profile
 from uqjobs.launch.status import status, tally
-from uqjobs.launch.terminal import progress_bar
 from uqjobs.planning.packs import group_runs
 from uqjobs.planning.schedule import count_packs
 from uqjobs.stacking.devices import Device
@@ -122,7 +124,7 @@ def run(
             SlurmSubmitter(request, profile).submit(with_report=report)
             submitted = len(request.run_ids)
         elif request.run_ids:
-            training = _train_here(request, launcher)
+            training = _train_here(request, launcher, with_report=report)
             rescored, failures = len(training.saved & request.saved.keys()), training.failures
             trained = len(training.saved) - rescored
         if request.run_ids:  # jobs may even have finished while a busy controller kept us waiting
@@ -211,16 +213,17 @@ def _read_and_mend(folder: Folder) -> Stored:
     return stored
 
 
-def _train_here(request: TrainingRequest, launcher: Launcher) -> LocalTraining:
-    launcher.running = []
-    with progress_bar(len(request.run_ids)) as show:
+def _train_here(request: TrainingRequest, launcher: Launcher, *, with_report: bool) -> LocalTraining:
+    launcher.running, launcher.progress = [], Progress()
+    with showing_progress() as show:
 
         def on_change(training: LocalTraining) -> None:
-            launcher.running = training.running
-            failed = sum(len(failure.run_ids) for failure in training.failures)
-            show(len(training.saved), f"{len(training.running):,} running" + (f", {failed:,} failed" if failed else ""))
+            launcher.running, launcher.progress = training.running, training.progress
+            show(training.progress, training.counts)
 
-        training = LocalTraining(request, on_change=on_change)
+        training = LocalTraining(
+            request, on_change=on_change, while_starting=lambda: with_report and import_module("uqjobs.analysis.report")
+        )
         try:
             training.run()
         except KeyboardInterrupt:

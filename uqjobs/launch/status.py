@@ -8,6 +8,7 @@ from typing import Any
 
 from uqjobs.folder import Folder
 from uqjobs.launch.launchers import Launcher, live_launcher
+from uqjobs.launch.progress import Progress
 from uqjobs.launch.slurm.jobs import Claim, Jobs, find_jobs
 from uqjobs.store.attempts import Stored, read_stored
 from uqjobs.store.failures import Failure, latest_by_run, read_failures
@@ -47,6 +48,7 @@ class Status(Counts):
     pending: dict[str, int]  # Slurm's reason -> how many jobs wait for it
     jobs: list[str]  # the Slurm jobs that wait or run, the report's included
     caveat: str | None  # why `running`, `queued` or `missing` may be out of date
+    progress: Progress | None = None  # of the launcher or the jobs that are at work
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -113,6 +115,7 @@ def tally(
         pending=dict(Counter(job.reason for job in jobs.active if job.state == "PENDING")),
         jobs=[job.id for job in jobs.active],
         caveat=caveat,
+        progress=(launcher and launcher.progress) or jobs.progress(stored),
     )
 
 

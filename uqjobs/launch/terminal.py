@@ -1,13 +1,10 @@
 """What `run` and `status` show in a terminal."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from uqjobs.folder import Folder
@@ -16,7 +13,7 @@ from uqjobs.launch.slurm.jobs import describe_wait
 from uqjobs.launch.status import STATES, Counts, Status
 from uqjobs.sweep.manifest import read_manifest
 
-MOST_FAILURES_SHOWN = 10
+MOST_FAILURES_SHOWN = MOST_TRAINING_SHOWN = 10
 DEBUGGED = ("status", "best_epoch", "val_nll", "val_rmse")  # not test scores, which should decide nothing
 
 
@@ -71,6 +68,12 @@ def print_status(status: Status) -> None:
     for label, counts in rows:
         table.add_row(label, *(f"{getattr(counts, name):,}" for name in ("total", *STATES)))
     Console(markup=False, emoji=False, highlight=False).print(table)
+    if status.progress:
+        print(f"{status.progress}.")
+        for each in status.progress.training[:MOST_TRAINING_SHOWN]:
+            print(f"  {each} (runs: {each.runs:,})")
+        if len(status.progress.training) > MOST_TRAINING_SHOWN:
+            print(f"  ... and {len(status.progress.training) - MOST_TRAINING_SHOWN:,} others, which --json lists.")
     for reason, jobs in status.pending.items():
         print(f"Jobs waiting: {jobs:,}. Reason: {describe_wait(reason)}.")
     _print_failures(status)
@@ -110,14 +113,3 @@ def _print_plan(outcome: Outcome, plan: DryRun) -> None:
         print(status.caveat)
     if plan.script:
         print(f"\n{plan.script}")
-
-
-@contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
-    """Yield a function that takes the runs finished and a remark. Nothing is drawn into a log or a pipe."""
-    console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=hidden) as progress:
-        bar = progress.add_task("starting", total=total)
-        yield lambda finished, remark: progress.update(bar, completed=finished, description=remark)

@@ -6,9 +6,9 @@ before its built-in base, and after any subclass of the user's.
 
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
-import probly.method
 import torch
 from probly.layers.torch import VBLLLayer
 from torch import Tensor, nn
@@ -30,6 +30,10 @@ def as_in_format_1(method: type[Method]) -> type[Method]:
     earlier = [each for each in _METHODS if issubclass(method, each.__bases__[0])]
     bases = earlier if any(issubclass(each, method) for each in earlier) else [method, *earlier]
     return type(method.__name__, (*bases, Format1), {"__module__": method.__module__})
+
+
+def _transforms() -> Any:
+    return import_module("probly.method")  # slow to import, and today's methods do without it
 
 
 class Format1:
@@ -77,7 +81,7 @@ class _Dropout(Dropout):
     def _insert(self, net: nn.Module) -> nn.Module:
         for layer in net.modules():
             vars(layer)["was_given"] = True
-        net = probly.method.dropout(net, p=self.p)
+        net = _transforms().dropout(net, p=self.p)
         for layer in net.modules():
             if isinstance(layer, nn.Dropout) and not hasattr(layer, "was_given"):
                 layer.__class__ = InputDropout
@@ -86,7 +90,7 @@ class _Dropout(Dropout):
 
 class _DropConnect(DropConnect):
     def build(self, network: Network) -> nn.Module:
-        return network.hidden_only(partial(probly.method.dropconnect, p=self.p), self.outputs)
+        return network.hidden_only(partial(_transforms().dropconnect, p=self.p), self.outputs)
 
 
 class _Ensemble(Ensemble):
@@ -96,12 +100,12 @@ class _Ensemble(Ensemble):
 
 class _BatchEnsemble(BatchEnsemble):
     def build(self, network: Network) -> nn.Module:
-        return probly.method.batchensemble(network(self.outputs), num_members=self.members, use_base_weights=True)
+        return _transforms().batchensemble(network(self.outputs), num_members=self.members, use_base_weights=True)
 
 
 class _Bayesian(Bayesian):
     def build(self, network: Network) -> nn.Module:
-        model: Any = probly.method.bayesian(network(self.outputs), use_base_weights=network.factory is not None)
+        model: Any = _transforms().bayesian(network(self.outputs), use_base_weights=network.factory is not None)
         return with_noise_level(model) if self.objective == "elbo" and self.head == "constant" else model
 
 
@@ -111,12 +115,12 @@ class _Evidential(Evidential):
         last = [layer for layer in net.modules() if isinstance(layer, nn.Linear)][-1]
         if last.bias is None:
             last.bias = nn.Parameter(torch.zeros(1))
-        return probly.method.evidential_regression(net)
+        return _transforms().evidential_regression(net)
 
 
 class _Vbll(Vbll):
     def build(self, network: Network) -> nn.Module:
-        return probly.method.vbll(network(1), parameterization=self.parameterization, prior_scale=self.prior_scale)
+        return _transforms().vbll(network(1), parameterization=self.parameterization, prior_scale=self.prior_scale)
 
     def predict(self, model: nn.Module, x: Tensor) -> Prediction:
         mean, variance = model(x)

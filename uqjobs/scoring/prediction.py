@@ -174,8 +174,8 @@ def _common_shape(fields: Fields, kind: str, rows: int) -> torch.Size | None:
     """None where broadcasting fails, or would hide a mistake by repeating the field that counts the values."""
     shapes = {name: (1, 1, *field.shape)[-3:] for name, field in fields.items() if field.dim()}
     try:
-        common = torch.broadcast_shapes((1, 1, rows), *shapes.values())
-    except RuntimeError:
+        common = torch.Size(np.broadcast_shapes((1, 1, rows), *shapes.values()))  # torch's own imports sympy
+    except ValueError:
         return None
     if kind == "mean":
         return common

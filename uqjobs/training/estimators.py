@@ -36,6 +36,7 @@ def train_estimators(
     *,
     should_stop: Callable[[], bool] = lambda: False,
     on_saved: Callable[[Sequence[str]], object] = lambda run_ids: None,
+    on_fitted: Callable[[int], object] = lambda unsaved: None,
     **_for_packs: object,
 ) -> bool:
     """Returns True once every run is in a shard, or False if `should_stop` said so. The runs share their setting."""
@@ -53,6 +54,7 @@ def train_estimators(
         while done < len(runs) and not should_stop():
             unsaved.append(_fit_run(folder, runs[done], rows, done))
             done += 1
+            on_fitted(len(unsaved))
             if sum(each.seconds for each in unsaved) >= UNSAVED_SECONDS:
                 save(done)
     finally:  # a run that fails does not take the earlier ones with it

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from uqjobs.errors import InputError, first_line, suggest
 from uqjobs.folder import Folder
+from uqjobs.launch.progress import InTraining
 from uqjobs.own_code import place_of
 from uqjobs.store.failures import Cause, Failure
 from uqjobs.store.models import SavedRun
@@ -50,6 +51,14 @@ class Training(NamedTuple):
     """The runs that workers hold now."""
 
     run_ids: list[str]
+
+
+class Advanced(NamedTuple):
+    """How far a worker has come with the runs that it has not saved yet."""
+
+    done: float  # in runs
+    is_steady: bool  # otherwise the time since its last report went to starting or compiling
+    training: InTraining | None
 
 
 class Saved(NamedTuple):

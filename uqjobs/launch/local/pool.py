@@ -19,6 +19,7 @@ from uqjobs.launch.hardware import Hardware
 from uqjobs.launch.local import worker
 from uqjobs.launch.local.messages import (
     STOP_SIGNALS,
+    Advanced,
     CannotFork,
     Failed,
     Notice,
@@ -30,6 +31,7 @@ from uqjobs.launch.local.messages import (
     TrainingRequest,
     describe_exit,
 )
+from uqjobs.launch.local.tracking import Tracker
 from uqjobs.planning.packs import Group, group_runs
 from uqjobs.planning.schedule import Pack, PackScheduler, most_workers, useful_workers
 from uqjobs.stacking.devices import Device
@@ -37,6 +39,7 @@ from uqjobs.store.failures import Failure
 
 MOST_DEATHS = 3  # of workers that held one run, before it is given up
 MEMORY_PER_WORKER = 2**30
+SECONDS_BETWEEN_UPDATES = 0.5  # of the launcher's progress
 FIT_GRACE_SECONDS = 3.0  # after a stop, for a worker to save the estimators that it has fitted
 
 # macOS's system libraries do not survive a fork.
@@ -133,6 +136,7 @@ class Pool:
         self.skipped_paths = [request.skipped_paths or 0] * len(groups)
         self.stopping = processes.RawValue(c_bool, False)
         self.workers: dict[Any, Worker] = {}  # by connection
+        self.tracker = Tracker(groups)
 
     def run(self) -> None:
         for number in STOP_SIGNALS:
@@ -141,12 +145,15 @@ class Pool:
             self._start_worker(gpu)
         devices = dict.fromkeys("CUDA" if gpu else "the CPU" for gpu in self.gpus)
         self.launcher.send(Started(" and ".join(devices), len(self.workers)))
-        last_at_work = time.monotonic()
+        last_at_work = updated = time.monotonic()
         while self.workers:
             # A worker's own children may keep its connection open, so its death is looked for as well.
             wait(self.workers, timeout=1)
             for each in list(self.workers.values()):
                 self._read_messages(each)
+            if time.monotonic() - updated >= SECONDS_BETWEEN_UPDATES:
+                updated = time.monotonic()
+                self.launcher.send(self.tracker.progress())
             if not self.stopping.value:
                 last_at_work = time.monotonic()
             elif time.monotonic() - last_at_work > FIT_GRACE_SECONDS:
@@ -172,6 +179,9 @@ class Pool:
         to.unsaved = {self.groups[to.pack.group].runs[at].run_id: at for at in to.pack.positions} if to.pack else {}
         to.skipped_paths = self.skipped_paths[to.pack.group] if to.pack else 0
         to.since = time.monotonic()
+        self.tracker.release(to.connection)
+        if to.pack:
+            self.tracker.assign(to.connection, to.pack.group, len(to.unsaved), to.since)
         with suppress(ConnectionError):  # it has died, which is noticed next
             to.connection.send(to.pack and (to.pack, to.skipped_paths))
         self.launcher.send(Training([run_id for each in self.workers.values() for run_id in each.unsaved]))
@@ -188,10 +198,15 @@ class Pool:
 
     def _handle(self, sender: Worker, message: object) -> None:
         match message:
+            case Advanced():
+                self.tracker.advance(sender.connection, message, time.monotonic())
+                return
             case Saved(run_ids):
+                self.tracker.finish(sender.connection, len(run_ids), time.monotonic())
                 for run_id in run_ids:
                     sender.unsaved.pop(run_id, None)
             case Failed(failure):
+                self.tracker.give_up(sender.connection)
                 failure.run_ids, sender.unsaved = list(sender.unsaved), {}
                 self.stopping.value |= failure.cause == "disk full"  # every other pack would fail too
             case PackEnded() if sender.pack:
@@ -214,7 +229,9 @@ class Pool:
                 self.launcher.send(Notice(logging.WARNING, f"A worker {how}. {again}"))
                 self.schedulers[dead.gpu].retry(replace(dead.pack, positions=list(dead.unsaved.values())))
             else:
+                self.tracker.give_up(dead.connection)
                 message = f"{MOST_DEATHS} workers died on these runs; the last {how}."
                 self.launcher.send(Failed(Failure(run_ids=list(dead.unsaved), cause="killed", message=message)))
+        self.tracker.release(dead.connection)
         if dead.pack:  # it was not dismissed
             self._start_worker(dead.gpu)

@@ -1,26 +1,37 @@
-"""The start of a pool process: `python -m uqjobs.launch.local.pool_main DESCRIPTOR`.
+"""The start of a pool process: `python -m uqjobs.launch.local.pool_main DESCRIPTOR`, or a fork that calls `main`.
 
-It is a fresh interpreter, so forking is safe whatever the launcher has loaded, and the user's script is not run again.
-It leads a process group of its own, and its standard input is a pipe that only the launcher holds open.
+It has none of the launcher's threads or user's code, so it can fork safely, and the user's script is not run again.
 """
 
 import gc
 import os
 import signal
 import sys
+from importlib import import_module
 from multiprocessing.connection import Connection
 
+from uqjobs.launch.local.probly_layers import import_probly_layers
 
-def main() -> None:
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # imports, tracing and compiling make many objects that live long
+
+
+def main(launcher: Connection) -> None:
     watchdog = _start_watchdog()
     gc.disable()  # importing torch makes many objects and no garbage
-    launcher = Connection(int(sys.argv[1]))
-    request = launcher.recv()
+    try:
+        request = launcher.recv()
+    except EOFError:  # the launcher has died
+        return
 
     try:
+        # Once for all workers. The user's code may want any part of probly.
+        if any(setting.code and not setting.is_estimator for setting in request.sweep.settings):
+            import_module("probly.method")
+        import_probly_layers()
         from uqjobs.launch.local.pool import serve
 
         gc.freeze()  # or each worker's collector would touch, and so copy, all that it inherited
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         gc.enable()
         serve(launcher, request)
     except Exception as error:  # such as a torch that cannot load on this node
@@ -44,4 +55,4 @@ def _start_watchdog() -> int:
 
 
 if __name__ == "__main__":
-    main()
+    main(Connection(int(sys.argv[1])))

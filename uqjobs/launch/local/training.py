@@ -2,15 +2,10 @@
 
 import logging
 import os
-import signal
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 
 from uqjobs.errors import InputError
 from uqjobs.launch.hardware import Hardware
@@ -25,17 +20,14 @@ from uqjobs.launch.local.messages import (
     TrainingRequest,
     describe_exit,
 )
+from uqjobs.launch.local.pool_process import PoolProcess, start_pool
+from uqjobs.launch.progress import Progress
 from uqjobs.store.failures import Cause, Failure, record_failure
 
 log = logging.getLogger("uqjobs")
 
 MOST_POOLS = 3
 INTERRUPT_GRACE_SECONDS = 2.0  # for workers to write their checkpoints after Ctrl-C
-
-# Each worker is one thread, and threads started before a fork would be lost in it.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-# From torch 2.14, some ordinary CUDA operators are otherwise built at their first call, which needs a C compiler.
-PREBUILT_KERNELS = {"TORCH_DISABLE_NATIVE_JIT": "1"}
 
 
 def usable_cpus() -> int:
@@ -58,19 +50,27 @@ class LocalTraining:
     log_file: str | None = None  # where this process's output goes, if it is kept
     should_stop: Callable[[], bool] = lambda: False
     on_change: Callable[["LocalTraining"], None] = lambda _: None
+    while_starting: Callable[[], object] = lambda: None  # the launcher is idle while the pool imports torch
     on_notice: Callable[[int, str], object] = log.log
 
     hardware: Hardware | None = None
     workers: int = 0
+    progress: Progress = field(default_factory=Progress)
     running: list[str] = field(default_factory=list)
     saved: set[str] = field(default_factory=set)
     failures: list[Failure] = field(default_factory=list)
     checkpointed: bool = False
+    _share_before: float = 0.0  # that earlier pools did
     _told: set[str] = field(default_factory=set)
 
     @property
     def left(self) -> frozenset[str]:
         return self.request.run_ids.difference(self.saved, *(failure.run_ids for failure in self.failures))
+
+    @property
+    def counts(self) -> str:
+        failed = sum(len(failure.run_ids) for failure in self.failures)
+        return f"{len(self.saved):,} of {len(self.request.run_ids):,} runs" + (f", {failed:,} failed" if failed else "")
 
     def run(self) -> None:
         """Return when every run is saved or has failed, or on being stopped. No process is left behind."""
@@ -98,41 +98,31 @@ class LocalTraining:
         self.failures.append(failure)
 
     def _run_pool(self) -> int:
-        ours, theirs = Pipe()
-        pool = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "uqjobs.launch.local.pool_main", str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            env=os.environ | ONE_THREAD | PREBUILT_KERNELS | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,
-        )
-        theirs.close()
-        with pool, ours:
-            try:
-                with suppress(ConnectionError):  # it died at once, and its status will say how
-                    ours.send(replace(self.request, run_ids=self.left))
-                if not self._listen(pool, ours, until=self.should_stop):
-                    pool.terminate()
-                    self._listen(pool, ours, until=lambda: False)
-            except KeyboardInterrupt:
-                pool.terminate()
-                _drain(pool, ours, INTERRUPT_GRACE_SECONDS)
-                raise
-            finally:
-                with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of an ended group
-                    os.killpg(pool.pid, signal.SIGKILL)
-        return pool.returncode
+        pool, self._share_before = start_pool(), self.progress.share
+        try:
+            with suppress(ConnectionError):  # it died at once, and its status will say how
+                pool.connection.send(replace(self.request, run_ids=self.left))
+            self.while_starting()
+            if not self._listen(pool, until=self.should_stop):
+                pool.ask_to_stop()
+                self._listen(pool, until=lambda: False)
+        except KeyboardInterrupt:
+            pool.ask_to_stop()
+            _drain(pool, INTERRUPT_GRACE_SECONDS)
+            raise
+        finally:
+            status = pool.end()
+        return status
 
-    def _listen(self, pool: subprocess.Popen[bytes], connection: Connection, until: Callable[[], bool]) -> bool:
+    def _listen(self, pool: PoolProcess, until: Callable[[], bool]) -> bool:
         """Handle the pool's messages, and say whether it ended before `until` came true."""
         while not until():
-            ended = pool.poll() is not None
-            if connection.poll(0.1):
+            ended = pool.has_ended()
+            if pool.connection.poll(0.1):
                 try:
-                    message = connection.recv()
+                    message = pool.connection.recv()
                 except (EOFError, OSError):
-                    pool.wait()
-                    return True
+                    return pool.has_ended(wait=True)
                 self._handle(message)
                 self.on_change(self)
             elif ended:
@@ -147,7 +137,10 @@ class LocalTraining:
                 self.hardware = message
             case Started(device, workers):
                 self.workers = workers
-                self.on_notice(logging.INFO, f"Training on {device}. Runs: {len(self.left):,}. Workers: {workers}.")
+                work = "Scoring saved models" if self.request.saved.keys() >= self.left else "Training"
+                self.on_notice(logging.INFO, f"{work} on {device}. Runs: {len(self.left):,}. Workers: {workers}.")
+            case Progress(share):
+                self.progress = replace(message, share=self._share_before + (1 - self._share_before) * share)
             case Training(run_ids):
                 self.running = run_ids
             case Saved(run_ids):
@@ -161,10 +154,10 @@ class LocalTraining:
                 self.on_notice(level, text)
 
 
-def _drain(pool: subprocess.Popen[bytes], connection: Connection, seconds: float) -> None:
+def _drain(pool: PoolProcess, seconds: float) -> None:
     """Give the pool time to end. Its messages are dropped, since the interrupt may have cut one in two."""
     deadline = time.monotonic() + seconds
     with suppress(OSError):
-        while pool.poll() is None and time.monotonic() < deadline:
-            if connection.poll(0.05):
-                os.read(connection.fileno(), 2**16)
+        while not pool.has_ended() and time.monotonic() < deadline:
+            if pool.connection.poll(0.05):
+                os.read(pool.connection.fileno(), 2**16)

@@ -22,6 +22,7 @@ from uqjobs.launch.local.messages import (
     Saved,
     TrainingRequest,
 )
+from uqjobs.launch.local.reporting import Reporter
 from uqjobs.launch.notices import send_notices
 from uqjobs.planning.packs import Group
 from uqjobs.stacking.torch_internals import parent_started_cuda
@@ -45,6 +46,8 @@ def work(
             if scored := {run.run_id for run in score_again(request.folder, runs, request.saved)}:
                 pool.send(Saved(list(scored)))
             runs = [run for run in runs if run.run_id not in scored]
+            reporter = Reporter(runs, pool.send)
+            hook = {"on_fitted": reporter.on_fitted} if group.of_estimators else {"on_progress": reporter.on_progress}
             finished = not runs or train_runs(
                 request.folder,
                 runs,
@@ -54,6 +57,7 @@ def work(
                 should_stop=lambda: stopping.value,
                 on_saved=lambda run_ids: pool.send(Saved(list(run_ids))),
                 checkpoint_seconds=request.checkpoint_seconds,
+                **hook,
             )
         except GpuLost:
             sys.exit(1)  # as after any crash, the pool gives the pack to a new worker, on a slower path

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from uqjobs.errors import InputError
@@ -14,6 +15,7 @@ from uqjobs.launch.launchers import live_launcher
 from uqjobs.launch.local.messages import STOP_SIGNALS, TrainingRequest
 from uqjobs.launch.local.training import LocalTraining, checkpoint_seconds
 from uqjobs.launch.notices import show_notices
+from uqjobs.launch.progress_display import progress_in_log
 from uqjobs.launch.slurm.commands import SlurmError, call_once, retrying
 from uqjobs.launch.slurm.jobs import find_jobs
 from uqjobs.launch.slurm.records import Record, Submission
@@ -26,6 +28,7 @@ from uqjobs.sweep.manifest import read_manifest
 log = logging.getLogger("uqjobs")
 
 RECORD_PATIENCE_SECONDS = 180  # after the launcher has finished, as NFS may show its file a minute late
+FIRST_PROGRESS_PAUSE_SECONDS, LONGEST_PROGRESS_PAUSE_SECONDS = 3, 30
 MOST_RESTARTS = 200
 MOST_RESTARTS_WITHOUT_PROGRESS = 2
 
@@ -48,11 +51,13 @@ def train_task(submission: Submission, index: int) -> None:
     placement = record.device, record.workers, record.cpus
     saved = trained_already(stored, missing.values())
     request = TrainingRequest(folder, sweep, frozenset(missing), *placement, checkpoint_seconds(), saved)
-    training = LocalTraining(request, log_file=submission.log(task.job), should_stop=lambda: bool(received))
+    on_change = _telling_progress(submission, task.job, done_before=1 - len(missing) / len(assigned))
+    training = LocalTraining(request, submission.log(task.job), should_stop=lambda: bool(received), on_change=on_change)
     try:
         training.run()
     except InputError as error:
         training.fail(Failure(run_ids=list(training.left), cause="exception", message=str(error)))
+    submission.write_progress(task.job, None)
     log.info("Saved %d of %d runs.", len(training.saved), len(missing))
 
     # After SIGTERM, what happens next is Slurm's affair, and requeueing would revive a cancelled job.
@@ -82,6 +87,22 @@ def call_without_checkpoints[T](function: Callable[..., T], *args: Any) -> T:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN if number == signal.SIGUSR2 else signal.SIG_DFL)
     return function(*args)
+
+
+def _telling_progress(submission: Submission, job: str, done_before: float) -> Callable[[LocalTraining], None]:
+    """In the task's log, and in a file for `status`, which is written ever more seldom to spare the file server."""
+    in_log, began = progress_in_log(), time.monotonic()
+    due = began
+
+    def tell(training: LocalTraining) -> None:
+        nonlocal due
+        progress = replace(training.progress, share=done_before + (1 - done_before) * training.progress.share)
+        in_log(progress, training.counts)
+        if (now := time.monotonic()) >= due:
+            due = now + min(FIRST_PROGRESS_PAUSE_SECONDS + (now - began) / 4, LONGEST_PROGRESS_PAUSE_SECONDS)
+            submission.write_progress(job, progress)
+
+    return tell
 
 
 def _await_record(submission: Submission) -> Record:

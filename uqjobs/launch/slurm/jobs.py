@@ -8,15 +8,18 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from uqjobs.files import if_present
 from uqjobs.folder import Folder
+from uqjobs.launch.progress import Progress, of_tasks
 from uqjobs.launch.slurm.commands import ENDED, PATIENCE_SECONDS, Job, SlurmError, array_id, jobs_are_private, queue
 from uqjobs.launch.slurm.records import Record, Submission
 from uqjobs.store.attempts import Stored
 from uqjobs.store.failures import Cause, Failure
 
+RUNNING = ("RUNNING", "COMPLETING")
 LOG_TAIL_BYTES = 8192
 SETTLING_SECONDS = 60  # Slurm gives a cancelled job 30 s by default
 
@@ -83,9 +86,22 @@ class Jobs:
         for record in self.records.values():
             for task in record.tasks:
                 if (job := self.listed.get(task.job)) and job.state not in ENDED:
-                    claim = Claim("running" if job.state in ("RUNNING", "COMPLETING") else "queued", record.at)
+                    claim = Claim("running" if job.state in RUNNING else "queued", record.at)
                     claims.update(dict.fromkeys(task.run_ids, claim))
         return claims
+
+    def progress(self, stored: Stored) -> Progress | None:
+        """Of the submissions that have a waiting or running task, from what the running ones last wrote."""
+        running: list[Progress] = []
+        others: list[float] = []
+        active = {job.id: job.state for job in self.active}
+        for submission, record in self.records.items():
+            for task in record.tasks if any(task.job in active for task in record.tasks) else ():
+                if active.get(task.job) in RUNNING and (written := submission.read_progress(task.job)):
+                    running.append(written)
+                else:
+                    others.append(fmean(each in stored.winners for each in task.run_ids) if task.job in active else 1)
+        return of_tasks(running, others) if running or others else None
 
     def losses(self, stored: Stored, only: Submission | None = None) -> list[Failure]:
         """Failures for the runs that ended jobs left unfinished.

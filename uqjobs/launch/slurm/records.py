@@ -1,4 +1,4 @@
-"""What a submission leaves in `jobs/`. Tasks read their work from here, and nothing here is ever rewritten."""
+"""What a submission leaves in `jobs/`. Tasks read their work from here, and only their progress is ever rewritten."""
 
 import re
 from contextlib import suppress
@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from uqjobs.files import atomically, if_present
+from uqjobs.files import atomically, if_present, write_atomically
 from uqjobs.folder import Folder, files_in
+from uqjobs.launch.progress import Progress
 from uqjobs.stacking.devices import Device
+
+PROGRESS = TypeAdapter(Progress)
 
 
 class Task(BaseModel):
@@ -73,6 +76,23 @@ class Submission:
             return Record.model_validate_json(if_present(Path.read_bytes, self.directory / "record.json") or b"")
         except ValidationError:
             return None
+
+    def write_progress(self, job: str, progress: Progress | None) -> None:
+        """None removes it. It is only for show, so no failure to write it may stop a task."""
+        with suppress(OSError):
+            if progress:
+                write_atomically(self._progress_file(job), PROGRESS.dump_json(progress))
+            else:
+                self._progress_file(job).unlink()
+
+    def read_progress(self, job: str) -> Progress | None:
+        try:
+            return PROGRESS.validate_json(if_present(Path.read_bytes, self._progress_file(job)) or b"")
+        except (ValidationError, OSError):
+            return None
+
+    def _progress_file(self, job: str) -> Path:
+        return self.directory / f"{job}_progress.json"
 
     def mark_ended(self) -> None:
         """Say that no task waits or runs any more, for those who cannot ask Slurm."""

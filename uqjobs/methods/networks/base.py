@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from probly.method import ensemble
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -180,5 +179,7 @@ def replace_layer(net: nn.Module, name: str, make: Callable[[Any], nn.Module]) -
 
 def member_of(net: nn.Module) -> nn.Module:
     """`net` as probly's transforms rebuild it, with its weights kept."""
+    from probly.method import ensemble  # slow to import, and seldom needed
+
     members: Any = ensemble(net, num_members=1, reset_params=False)
     return members[0]
