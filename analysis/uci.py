@@ -12,7 +12,9 @@ NETWORKS = ["Deep Ensembles", "MC dropout", "Evidential"]
 
 def compare(directory: str) -> pd.DataFrame:
     """Test scores of the method and setting that validation picks on each split, beside the published NLLs."""
-    ours = analyse(directory, select="val_nll").across_methods.set_index("dataset")[["replicates", "nll", "nll_se", "rmse", "rmse_se"]]
+    ours = analyse(directory, select="val_nll").across_methods.set_index("dataset")[
+        ["replicates", "nll", "nll_se", "rmse", "rmse_se"]
+    ]
     table = ours.join(PUBLISHED.pivot(index="dataset", columns="method", values="nll"))
     table["below Deep Ensembles"] = table["nll"] < table["Deep Ensembles"]
     table["below all networks"] = table["nll"] < table[NETWORKS].min(axis=1)

@@ -99,7 +99,7 @@ def test_test_rows_decide_nothing(tmp_path):
 
 def test_it_fits_a_sawtooth_that_the_plain_network_cannot_and_predicts_as_it_was_scored(tmp_path):
     methods = {"tabular": {"method": "single"}, "plain": {"method": "single", "model": {"kind": "mlp"}}}
-    sweep = sweep_on(tmp_path, methods, rows=2000) | {"model": {}, "train": {"steps": 300}, "save_models": True}
+    sweep = sweep_on(tmp_path, methods, rows=2000) | {"model": {}, "train": {"steps": 400}, "save_models": True}
     runs = train(sweep, tmp_path / "out").set_index("method")
     best = 0.1 / np.sqrt(np.pi)  # the law's own CRPS
     assert runs.at["tabular", "crps"] < 1.5 * best < 2 * best < runs.at["plain", "crps"]

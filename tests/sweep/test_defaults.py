@@ -86,7 +86,7 @@ def test_what_is_refused(override, message, load):
     ("rows", "steps", "batch"), [(20, 1000, 256), (7200, 1700, 256), (100_000, 6300, 512), (10**6, 20_000, 1024)]
 )
 def test_the_budget_follows_the_rows(rows, steps, batch):
-    train = TabularTraining(rows, True, False).fill(TrainSettings())
+    train = TabularTraining(rows).fill(TrainSettings())
     assert (train.steps, train.batch_size) == (steps, batch)
     assert train.patience * train.steps_per_epoch(rows) == pytest.approx(0.3 * steps, rel=0.2)
     assert TrainSettings(**train.model_dump()) == train
@@ -105,7 +105,7 @@ def test_the_budget_follows_the_rows(rows, steps, batch):
     ],
 )
 def test_the_other_defaults_suit_what_is_given(given, expected):
-    train = TabularTraining(1000, True, False).fill(TrainSettings(**given))
+    train = TabularTraining(1000).fill(TrainSettings(**given))
     assert {key: getattr(train, key) for key in given | expected} == given | expected
 
 
@@ -119,6 +119,16 @@ def test_a_users_method_gets_what_it_can_take(load, tmp_path):
         each.label: (load_method(each, folder.code).head, each.train.weight_decay) for each in loaded.sweep.settings
     }
     assert found == {"same": ("crps", 0.35), "loss": ("gaussian", 0.35), "rule": ("crps", 0), "sghmc": ("student_t", 0)}
+
+
+def test_a_methods_own_defaults_follow_the_network(load):
+    def found(*overrides):
+        ensemble, bayesian = load("methods.bayesian={}", *overrides).sweep.settings
+        return ensemble.method.members, bayesian.method.posterior_std, bayesian.train.weight_decay
+
+    assert found() == (10, 0.003, 0)
+    assert found("methods.ensemble.members=5", "train.weight_decay=0.1") == (5, 0.003, 0.1)
+    assert found("model.kind=mlp") == (5, 0.01, 0)
 
 
 def test_beta_asks_for_the_head_that_has_it(load):

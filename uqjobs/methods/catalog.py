@@ -3,8 +3,8 @@
 No torch, so that sweeps can be checked, planned and reported without it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -152,6 +152,8 @@ class MethodRecord:
     layer_work: float = 1.0  # of a step, against a plain network's
     loss_work: float = 0.0  # in elements a row, beyond its head's
     own_rule: bool = False  # whether it updates the parameters in place of the optimiser
+    has_prior: bool = False  # on every layer's weights, which weight decay would double
+    on_tabular: Mapping[str, Any] = field(default_factory=dict)  # its defaults that differ on the tabular network
 
 
 CATALOG: dict[str, MethodRecord] = {}
@@ -169,12 +171,12 @@ def network_methods() -> list[str]:
 
 
 def built_in[S: MethodSettings](
-    implementation: str, title: str, *, revision: int, uses: tuple[str, ...] = (), **costs: Any
+    implementation: str, title: str, *, revision: int, uses: tuple[str, ...] = (), **others: Any
 ) -> Callable[[type[S]], type[S]]:
     def register(settings: type[S]) -> type[S]:
         name, heads = settings.model_fields["method"].default, ("heads",) * issubclass(settings, HeadSettings)
         bases = *heads, *("estimator",) * issubclass(settings, EstimatorSettings), *uses
-        CATALOG[name], REVISIONS[name] = MethodRecord(settings, implementation, title, bases, **costs), revision
+        CATALOG[name], REVISIONS[name] = MethodRecord(settings, implementation, title, bases, **others), revision
         return settings
 
     return register
@@ -198,13 +200,20 @@ class DropConnectSettings(MixtureSettings):
     per_run = (*HeadSettings.per_run, "p")
 
 
-@built_in("Ensemble", "a deep ensemble", revision=1)
+@built_in("Ensemble", "a deep ensemble", revision=1, on_tabular={"members": 10})
 class EnsembleSettings(MixtureSettings):
     method: Literal["ensemble"] = "ensemble"
     members: Count = 5
 
 
-@built_in("Bayesian", "a mean-field Bayesian network", revision=1, layer_work=2.5)
+@built_in(
+    "Bayesian",
+    "a mean-field Bayesian network",
+    revision=1,
+    layer_work=2.5,
+    has_prior=True,
+    on_tabular={"posterior_std": 0.003},
+)
 class BayesianSettings(MixtureSettings):
     method: Literal["bayesian"] = "bayesian"
     objective: Literal["elbo", "data"] = "elbo"  # `data` is the head's own loss, with no KL term

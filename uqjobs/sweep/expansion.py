@@ -199,7 +199,7 @@ def _points(
             reference = data.reference_for(method.settings, tabular)
             _check_calibration_rows(data, reference, method)
             # By the first split, so that further splits change no run.
-            defaults = TabularTraining(reference.sizes[0].train, has_validation, variants.has_own_rule(method))
+            defaults = TabularTraining(reference.sizes[0].train, has_validation, *variants.rule_and_prior(method))
             yield from product([reference], models, trainings_for(defaults if tabular else None), [method])
 
 

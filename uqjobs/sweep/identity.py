@@ -46,11 +46,11 @@ def training_digest(method: MethodSettings, code: Mapping[str, Snapshot]) -> str
     return section_digest(method, code, unread)
 
 
-def may_have_own_rule(method: MethodSettings, snapshots: Collection[Snapshot]) -> bool:
-    """Whether it may update the parameters in place of the optimiser. Importing it would tell, but that needs torch."""
-    modules = {method.method}.union(*map(_modules_used_by, snapshots))
-    built_in = any(CATALOG[name].own_rule for name in modules & CATALOG.keys())
-    return built_in or any("update_parameters" in _words_in(snapshot) for snapshot in snapshots)
+def rule_and_prior(method: MethodSettings, snapshots: Collection[Snapshot]) -> tuple[bool, bool]:
+    """Whether it may have an update rule of its own, and a prior. Importing it would tell, but that needs torch."""
+    records = [CATALOG[name] for name in {method.method}.union(*map(_modules_used_by, snapshots)) & CATALOG.keys()]
+    has_hook = any("update_parameters" in _words_in(snapshot) for snapshot in snapshots)
+    return has_hook or any(record.own_rule for record in records), any(record.has_prior for record in records)
 
 
 def setting_digest(data: str, model: str, train: str, method: str) -> str:

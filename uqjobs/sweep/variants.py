@@ -25,8 +25,8 @@ from uqjobs.methods.networks.settings import (
     model_settings,
 )
 from uqjobs.settings import Settings
-from uqjobs.sweep.defaults import TabularTraining, default_kind
-from uqjobs.sweep.identity import may_have_own_rule, section_digest, training_digest
+from uqjobs.sweep.defaults import TabularTraining, default_kind, on_tabular
+from uqjobs.sweep.identity import rule_and_prior, section_digest, training_digest
 from uqjobs.sweep.sections import Section
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.sweep.validation import is_one_line, shown, validate
@@ -71,10 +71,12 @@ class Variants:
     ) -> list[Variant[MethodSettings]]:
         methods = [_method(point, section, label) for point in section.points("method", sample)]
         methods = [method.with_head(constant=known_noise, tabular=tabular) for method in methods]
+        if tabular:
+            methods = list(map(on_tabular, methods))
         return self._variants(methods, section, "", "estimator" if "estimator" in section.values else "method")
 
-    def has_own_rule(self, method: Variant[MethodSettings]) -> bool:
-        return may_have_own_rule(method.settings, [self.snapshots[reference] for reference in method.code])
+    def rule_and_prior(self, method: Variant[MethodSettings]) -> tuple[bool, bool]:
+        return rule_and_prior(method.settings, [self.snapshots[reference] for reference in method.code])
 
     def _variants[S: Settings](
         self, points: list[S], section: Section, prefix: str, code_key: str = ""
