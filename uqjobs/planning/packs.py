@@ -156,6 +156,8 @@ class _Packable:
 def _worth_compiling(packables: Iterable[_Packable], device: Device) -> set[Hashable]:
     savings: dict[Hashable, float] = defaultdict(float)
     for each in packables:
+        if device == "cpu" and each.workload.waves:  # its time goes to products and cosines, which compile no faster
+            continue
         savings[each.shape] += each.seconds(each.planned, device, False) - each.seconds(each.planned, device, True)
     worthwhile = {shape: saving - WORTH_A_SHAPE for shape, saving in savings.items() if saving > WORTH_A_SHAPE}
     return set(worthwhile) if sum(worthwhile.values()) > WORTH_THE_COMPILER else set()
