@@ -1,4 +1,4 @@
-"""How often whole verdicts err. `pytest -s -m slow` prints the figures that docs/report.md gives."""
+"""How often whole verdicts err. `UQJOBS_SOAK=1 pytest -s` prints the figures that docs/verdict.md gives."""
 
 import re
 from collections import defaultdict
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.simulated import opening_of, plan, simulate, verdict_of, write_table
+from tests.training.harness import SOAK
 
 REPORTS = 500
 ALARM = re.compile("cover only|cover too|fail on a slice|more than they need|far above|intervals hold|too few rows")
@@ -26,6 +27,7 @@ SCENARIOS = {
     "2 methods, 9 data sets": ({"splits": 2}, 1, 2, 2),
     "2 equal and 1 worse method, 12 data sets": ({"splits": 2}, 1, 3, 2),
 }
+QUICKEST = ("2 methods, 20 splits", "2 methods, 10 draws")
 
 
 def calibrated(rng, equal, by_group=False, on_one_split=False, narrowing=1.0):
@@ -70,13 +72,14 @@ def rates(results, folder, name, reports, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=() if name in QUICKEST else SOAK) for name in SCENARIOS])
 def test_openings_and_alarms_are_rarely_false(results, tmp_path, name):
     claims, alarms = rates(results, tmp_path, name, REPORTS)
     print(f"\n{name}: false openings {claims:.1%}, reports with a false alarm {alarms:.1%}")
     assert claims <= 0.05 and alarms <= 0.05
 
 
+@SOAK
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("2 methods, 20 splits", 0.95), ("5 methods, 5 splits, 3 seeds", 0.8)])
 def test_intervals_that_cover_80_percent_are_found(results, tmp_path, name, least):

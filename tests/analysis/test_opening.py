@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.analysis.simulated import opening_of, plan, simulate, verdict_of, write_table
+from tests.training.harness import SOAK
 from uqjobs.analysis.tables import contents
 from uqjobs.analysis.text.verdict import dataset_verdict, overall_verdict
 
@@ -244,7 +245,7 @@ GENERATED = {
 }
 
 
-@pytest.mark.parametrize("examples", [25, pytest.param(700, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [25, pytest.param(100, marks=pytest.mark.slow), pytest.param(700, marks=SOAK)])
 def test_no_table_contradicts_the_opening(plans, examples):
     @settings(derandomize=True, deadline=None, max_examples=examples)
     @given(**GENERATED)

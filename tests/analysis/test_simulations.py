@@ -1,4 +1,4 @@
-"""Error rates, power and coverage. `pytest -s` prints the figures that docs/report.md gives."""
+"""Error rates, power and coverage. `pytest -s` prints the figures that docs/verdict.md gives."""
 
 from itertools import combinations
 

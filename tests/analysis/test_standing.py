@@ -68,6 +68,13 @@ def test_nothing_is_bold_where_nothing_is_detected(results, table):
     assert comparison.standing(comparison.lead).is_tested and not comparison.best_and_tied(comparison.lead)
 
 
+def test_listed_settings_that_read_alike_each_keep_their_row(results):
+    rates, data = {"lr": {"grid": [0.10000001, 0.10000002]}}, {"kind": "cubic", "validation": 0}
+    findings = analyse(results(seeds=2, data=data, train=rates, methods=["dropout"]))
+    assert sorted(result.name for result in findings.results) == ["dropout (lr=0.1)", "dropout (lr=0.1) #2"]
+    assert findings.summary["nll"].nunique() == 2
+
+
 def test_a_score_that_rests_on_fewer_runs_than_its_row_says_so(results, table):
     def outcome(run, noise):
         is_chosen = (run.setting.label == "ensemble") == (run.split == 0)

@@ -1,8 +1,9 @@
 """The methods on one data set: what each scored in every replicate."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,11 +35,12 @@ class MethodResult:
     comparison: "Comparison"
     searched: pd.Index  # the positions among the comparison's runs of those of every setting
     chosen: pd.Index  # and of the chosen ones
+    number: int = 1  # among the rows that would otherwise have one name, as values equal to six digits do
 
     @cached_property
     def name(self) -> str:
         short = re.sub(r"\b(model|train)\.(?=\w+=)", "", self.setting)
-        return f"{self.method} ({short})" if short else self.method
+        return (f"{self.method} ({short})" if short else self.method) + f" #{self.number}" * (self.number > 1)
 
     @cached_property
     def scored(self) -> np.ndarray:
@@ -178,7 +180,7 @@ class Comparison:
         self.selected_on, self.validation = selecting_metrics(runs, select), validation_scores(runs, select)
         self.select: str = pd.Series(self.selected_on).mode().iloc[0]
         self.select_title = " or ".join(METRICS[name].title for name in pd.unique(self.selected_on))
-        self.in_sweep_order = list(self._results(planned))
+        self.in_sweep_order = list(_named_apart(self._results(planned)))
         self.across: MethodResult | None = None
         if runs.loc[~np.isnan(self.validation), "method"].nunique() > 1:
             self.across = MethodResult(ACROSS_METHODS, "", {}, self, runs.index, self._chosen(across=True).index)
@@ -244,6 +246,13 @@ class Comparison:
             for digest, setting in grid.items():
                 runs = positions[digest]
                 yield MethodResult(method, axes_text(setting.axes), {digest: setting}, self, runs, runs)
+
+
+def _named_apart(results: Iterator[MethodResult]) -> Iterator[MethodResult]:
+    seen = Counter[str]()
+    for result in results:
+        seen[result.name] += 1
+        yield result if seen[result.name] == 1 else replace(result, number=seen[result.name])
 
 
 @np.errstate(over="ignore")

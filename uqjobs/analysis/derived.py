@@ -82,8 +82,7 @@ def load_own_metrics(planned: PlannedRuns, given: Any) -> list[OwnMetric]:
         while taken & _columns(name):
             name = f"own_{name}"
         taken |= _columns(name)
-        source = f", {settings.function}" if isinstance(settings.function, str) else ""
-        metric = Metric(name, name, f"your own metric{source}", 1 if settings.better == "lower" else -1, bounds=ANY)
+        metric = Metric(name, name, "your own metric", 1 if settings.better == "lower" else -1, bounds=ANY)
         metrics.append(OwnMetric(metric, function, settings.by_region))
     return metrics
 
