@@ -30,7 +30,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/pytest tests/benchmarks
+	UQJOBS_SOAK=1 $(BIN)/pytest tests/benchmarks
 	$(BIN)/python -m tests.benchmarks.steady
 	$(BIN)/python -m tests.benchmarks.commands
 	$(BIN)/python -m tests.benchmarks.waits

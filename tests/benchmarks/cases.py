@@ -1,6 +1,7 @@
 """What the benchmarks train: shapes, their data, and the settings that every side shares. No torch and no JAX.
 
 A shape is written `8-50-1:32x26`: the layers' widths, the batch, and the steps in an epoch. One step is a full batch.
+`tabular:8-96-96-1:256x8` is the tabular network, with its own heads and training.
 """
 
 import math
@@ -18,6 +19,9 @@ RANDOM_METHODS = ("dropout", "dropconnect", "bayesian")
 # uqjobs's defaults. Its side is given none of them, and a test checks that they still agree.
 MEMBERS, RATE, PASSES, BETA, MIN_STD, POSTERIOR_STD, LAM = 5, 0.02, 50, 0.5, 1e-3, 0.01, 0.01
 EPOCHS, EPOCHS_PER_EVALUATION, EVALUATION_PASSES, CURVE_ROWS = 200, 10, 4, 32
+COMPONENTS, FREQUENCIES, FREQUENCY_SCALE, NUMBER_EMBEDDING = 3, 8, 0.35, 3
+TABULAR_MEMBERS, TABULAR_POSTERIOR_STD, WEIGHT_DECAY = 10, 0.003, 0.35
+WARMUP, AVERAGED = 0.04, 0.03  # the tabular network's, as shares of the steps; both sides are given these
 
 # A timing aims at so many steps, within so much work for one network: about a second of a core.
 TIMED_STEPS, TIMED_WORK = 400, 3e10
@@ -29,15 +33,16 @@ class Shape:
     layers: tuple  # inputs, hidden units, and 1 for the target
     batch: int
     steps_per_epoch: int
+    tabular: bool = False
 
     @classmethod
     def parse(cls, text):
-        if not (match := re.fullmatch(r"(\d+(?:-\d+)+-1):(\d+)x(\d+)", text)):
+        if not (match := re.fullmatch(r"(tabular:)?(\d+(?:-\d+)+-1):(\d+)x(\d+)", text)):
             raise ValueError(f"A shape is like 8-50-1:32x26, not '{text}'.")
-        return cls(tuple(map(int, match[1].split("-"))), int(match[2]), int(match[3]))
+        return cls(tuple(map(int, match[2].split("-"))), int(match[3]), int(match[4]), bool(match[1]))
 
     def __str__(self):
-        return f"{'-'.join(map(str, self.layers))}:{self.batch}x{self.steps_per_epoch}"
+        return f"{'tabular:' * self.tabular}{'-'.join(map(str, self.layers))}:{self.batch}x{self.steps_per_epoch}"
 
     @property
     def rows(self):
@@ -49,8 +54,13 @@ class Shape:
         return max(self.rows // 9, 16)
 
     @property
+    def widths(self):
+        """Of the dense layers, which in the tabular network start after the embedding."""
+        return self.layers[0] * (1 + NUMBER_EMBEDDING * self.tabular), *self.layers[1:]
+
+    @property
     def weights(self):
-        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.layers))
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
 
     @property
     def work(self):
@@ -60,10 +70,11 @@ class Shape:
     @property
     def lr(self):
         """The default, or less where a layer is so wide that it would not learn at that."""
-        return min(1e-2, 0.64 / max(self.layers))
+        return 1e-2 if self.tabular else min(1e-2, 0.64 / max(self.layers))
 
 
 FIXED_SHAPES = [*map(Shape.parse, ["2-2-1:256x1", "8-50-1:32x26", "8-64-64-1:128x16", "9-256-256-1:256x8"])]
+TABULAR_SHAPE = Shape.parse("tabular:8-96-96-1:256x5")  # its default, on a table of some 1,500 rows
 
 
 def draw_shape(rng):
@@ -97,11 +108,33 @@ class Case:
 
     @property
     def members(self):
-        return MEMBERS if self.method == "ensemble" else 1
+        return (TABULAR_MEMBERS if self.shape.tabular else MEMBERS) if self.method == "ensemble" else 1
+
+    @property
+    def posterior_std(self):
+        return TABULAR_POSTERIOR_STD if self.shape.tabular else POSTERIOR_STD
+
+    @property
+    def weight_decay(self):
+        return WEIGHT_DECAY if self.shape.tabular and self.method != "bayesian" else 0.0
+
+    @property
+    def head(self):
+        if self.method == "evidential":
+            return "evidential"
+        return ("student_t" if self.method == "bayesian" else "crps") if self.shape.tabular else "gaussian"
 
     @property
     def outputs(self):
-        return 4 if self.method == "evidential" else 2
+        return {"gaussian": 2, "student_t": 3, "evidential": 4, "crps": 3 * COMPONENTS}[self.head]
+
+    @property
+    def warmup_steps(self):
+        return math.ceil(WARMUP * self.steps) if self.shape.tabular else 0
+
+    @property
+    def ema_decay(self):
+        return 1 - 1 / max(AVERAGED * self.steps, 2) if self.shape.tabular else None
 
     @property
     def evaluations(self):
@@ -122,6 +155,7 @@ class Case:
         """
         shape = self.shape
         floats = shape.batch * (2 * sum(shape.layers[1:]) + shape.layers[0]) + 4 * shape.weights
+        floats += 2 * shape.batch * shape.layers[0] * FREQUENCIES * shape.tabular
         fit = BLOCK_FLOATS[self.device] // floats
         wanted = [fit] if self.device == "cuda" else [min(count, fit) for count in networks]
         blocks = (math.ceil(self.runs / max(count // self.members, 1)) for count in wanted)
@@ -132,11 +166,13 @@ class Case:
         rows, held_out = self.shape.rows, self.shape.held_out
         shares = {"test": held_out / (rows + 2 * held_out), "validation": held_out / (rows + held_out)}
         schedule = {"epochs": self.epochs, "evaluations": self.evaluations, "early_evaluations": 0}
+        if self.shape.tabular:
+            schedule |= {"warmup_steps": self.warmup_steps, "ema_decay": self.ema_decay}
         return {
             "name": "bench",
             "seeds": self.runs,
             "data": {"kind": "table", "path": str(table), "target": "y", "splits": 1, **shares},
-            "model": {"hidden": list(self.shape.layers[1:-1])},
+            "model": {"kind": "tabular" if self.shape.tabular else "mlp", "hidden": list(self.shape.layers[1:-1])},
             "train": {"batch_size": self.shape.batch, "lr": self.shape.lr, **schedule},
             "methods": [self.method],
         }

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from tests.benchmarks.cases import EPOCHS, FIXED_SHAPES, Case, write_table
+from tests.benchmarks.cases import EPOCHS, FIXED_SHAPES, TABULAR_SHAPE, Case, write_table
 from tests.benchmarks.processes import UQJOBS, cost_of, empty_caches
 from tests.benchmarks.sides import PRECISION, set_environment
 from tests.benchmarks.steady import UNLEARNT, add_case_options, drawn_shapes, measure, print_ratios
@@ -68,7 +68,7 @@ def compare(case, tuning, root, given):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add_case_options(parser, FIXED_SHAPES[1:3], 1, [1, 10, 100, 1000])
+    add_case_options(parser, [*FIXED_SHAPES[1:3], TABULAR_SHAPE], 1, [1, 10, 100, 1000])
     parser.add_argument("--epochs", type=int, default=EPOCHS, help="a multiple of ten")
     parser.add_argument("--rounds", type=int, default=1, help="each side's best counts")
     parser.add_argument("--most", type=float, default=60, help="skip a case that JAX would train for more seconds")

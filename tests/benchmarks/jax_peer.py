@@ -1,6 +1,6 @@
 """The fastest thing that a researcher would write without uqjobs: JAX, vmap over networks, scan over steps, optax.
 
-It does the work that uqjobs does: a shuffle for each network and epoch, Adam on a cosine schedule, the same losses,
+It does the work that uqjobs does: a shuffle for each network and epoch, the same optimiser, schedule and losses,
 evaluations with several passes, and a copy of the best weights. As a script it also reads a table, predicts its test
 rows and writes each run's scores.
 """
@@ -8,107 +8,22 @@ rows and writes each run's scores.
 import argparse
 import math
 from functools import partial
-from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jax.nn import logsumexp, relu, softplus
+from jax.nn import logsumexp
 
 from tests.benchmarks import cases
 from tests.benchmarks.cases import EPOCHS_PER_EVALUATION, Case, Shape, Trainer
+from tests.benchmarks.jax_networks import HEADS, initial_weights, loss, network, optimiser
+from tests.benchmarks.jax_noise import EVALUATE, SHUFFLE, U32, fold, mix, shuffles
 
 jax.config.update("jax_default_matmul_precision", "highest")  # or a GPU would round the operands to TF32
 
 COPIED_CHEAPLY = 20_000  # weights; up to there, joining them for the update always paid
-U32 = np.uint32
-SHUFFLE, EVALUATE, INITIALISE = U32(1 << 31), U32(1 << 30), U32(1 << 29)  # keep these draws apart from the steps'
-
-
-def mix(bits):
-    """MurmurHash3's finaliser. It fuses into its user, where jax.random's Threefry would cost more than the step."""
-    bits = (bits ^ (bits >> 16)) * U32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * U32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
-
-
-def fold(key, number):
-    return mix(key * U32(0x9E3779B1) + number)
-
-
-def random_bits(key, shape):
-    return fold(key, lax.iota(U32, math.prod(shape)).reshape(shape))
-
-
-def symmetric_uniform(key, shape):
-    return ((lax.bitcast_convert_type(random_bits(key, shape), jnp.int32) >> 7) | 1).astype(jnp.float32) * 2.0**-24
-
-
-def keeps(key, shape):
-    return random_bits(key, shape) >= U32(cases.RATE * 2**32)
-
-
-def shuffles(xp, keys, rows):
-    """An order for each key, with `xp` as numpy. A row's number rides in a random integer, since argsort is slower."""
-    numbers, low = xp.arange(rows, dtype=U32), U32(2 ** rows.bit_length() - 1)
-    return xp.sort(fold(keys[..., None], numbers) & ~low | numbers, axis=-1) & low
-
-
-def initial_weights(case, key):
-    """Each layer is a matrix and a bias, as torch draws them. A Bayesian one has their `rho` too."""
-    layers = []
-    for index, (inputs, outputs) in enumerate(pairwise((*case.shape.layers[:-1], case.outputs))):
-        drawn = symmetric_uniform(fold(key, INITIALISE + U32(index)), (inputs + 1, outputs)) / math.sqrt(inputs)
-        means = drawn[:-1], drawn[-1]
-        rhos = (jnp.full_like(mean, math.log(math.expm1(cases.POSTERIOR_STD))) for mean in means)
-        layers.append((*means, *rhos) if case.method == "bayesian" else means)
-    return layers
-
-
-def network(method, layers, key, x):
-    for index, (weight, bias, *rhos) in enumerate(layers):
-        first, second = fold(key, U32(2 * index)), fold(key, U32(2 * index + 1))
-        if method == "bayesian":
-            weight += softplus(rhos[0]) * (math.sqrt(2) * lax.erf_inv(symmetric_uniform(first, weight.shape)))
-            bias += softplus(rhos[1]) * (math.sqrt(2) * lax.erf_inv(symmetric_uniform(second, bias.shape)))
-        if index:
-            x = relu(x)
-            if method == "dropout":
-                x = jnp.where(keeps(first, x.shape), x * (1 / (1 - cases.RATE)), 0)
-            if method == "dropconnect":
-                weight = jnp.where(keeps(first, weight.shape), weight, 0)
-        x = x @ weight + bias
-    return jnp.unstack(x, axis=-1)
-
-
-def gaussian(outputs, y):
-    """Each row's NLL, and its variance."""
-    mean, scale = outputs
-    variance = softplus(scale) ** 2 + cases.MIN_STD**2
-    return 0.5 * ((y - mean) ** 2 / variance + jnp.log(2 * math.pi * variance)), variance
-
-
-def student(outputs, y):
-    """Each row's NLL, and its evidence."""
-    nu, alpha, beta = softplus(outputs[1]), softplus(outputs[2]) + 1, softplus(outputs[3])
-    omega = 2 * beta * (1 + nu)
-    spread = (alpha + 0.5) * jnp.log((y - outputs[0]) ** 2 * nu + omega) - alpha * jnp.log(omega)
-    return 0.5 * jnp.log(math.pi / nu) + spread + lax.lgamma(alpha) - lax.lgamma(alpha + 0.5), 2 * nu + alpha
-
-
-def loss(case, layers, key, x, y):
-    outputs = network(case.method, layers, key, x)
-    if case.method == "evidential":
-        nll, evidence = student(outputs, y)
-        return (nll + cases.LAM * abs(y - outputs[0]) * evidence).mean()
-    nll, variance = gaussian(outputs, y)
-    if case.method != "bayesian":
-        return (lax.stop_gradient(variance) ** cases.BETA * nll).mean()
-    posteriors = [(mean, softplus(rho)) for layer in layers for mean, rho in zip(layer[:2], layer[2:], strict=True)]
-    divergence = sum(((std**2 + mean**2 - 1) / 2 - jnp.log(std)).sum() for mean, std in posteriors)
-    return nll.mean() + divergence / case.shape.rows
 
 
 class Block:
@@ -118,8 +33,7 @@ class Block:
         self.case, self.runs, self.unroll = case, runs, unroll
         self.parts = case.members if apart else 1
         self.rows, self.evaluated = jax.device_put((train, evaluated))
-        adam = optax.adam(optax.cosine_decay_schedule(case.shape.lr, case.steps))
-        self.adam = optax.flatten(adam) if flat else adam
+        self.optimiser = optimiser(case, flat)
         self.shuffles_on_host = case.device == "cpu" and case.shape.steps_per_epoch > 1  # XLA sorts slowly there
         self.start = jax.jit(self._start)
         self.advance = jax.jit(self._advance, donate_argnums=0)
@@ -139,13 +53,16 @@ class Block:
             for part, own in enumerate(keys_of_parts):
                 orders = self._orders(np, own, epochs[:, None]) if self.shuffles_on_host else None
                 states[part] = self.advance(states[part], own, epochs, orders, self.rows)
-            best, scores = self.evaluate(best, [weights for weights, _ in states], keys, self.evaluated)
+            best, scores = self.evaluate(
+                best, [average or weights for weights, _, average in states], keys, self.evaluated
+            )
             curves.append(scores)
         return *best, curves
 
     def _start(self, keys):
         initial = jax.vmap(partial(initial_weights, self.case))
-        states = [(weights, self.adam.init(weights)) for weights in map(initial, jnp.split(keys, self.parts))]
+        parts = map(initial, jnp.split(keys, self.parts))
+        states = [(part, self.optimiser.init(part), part if self.case.ema_decay else None) for part in parts]
         return states, (jnp.full(self.runs, jnp.inf, jnp.float32), initial(keys))
 
     def _orders(self, xp, keys, epoch):
@@ -157,12 +74,15 @@ class Block:
         per_epoch = self.case.shape.steps_per_epoch
 
         def step(state, given):
-            (weights, moments), (number, positions) = state, given
+            (weights, moments, average), (number, positions) = state, given
             batch = rows if positions is None else [part.at[positions].get(mode="promise_in_bounds") for part in rows]
             axis = None if positions is None else 0
             gradient = jax.vmap(jax.grad(partial(loss, self.case)), (0, 0, axis, axis))
-            updates, moments = self.adam.update(gradient(weights, fold(keys, number), *batch), moments)
-            return (optax.apply_updates(weights, updates), moments), None
+            updates, moments = self.optimiser.update(gradient(weights, fold(keys, number), *batch), moments, weights)
+            weights = optax.apply_updates(weights, updates)
+            if average:
+                average = optax.incremental_update(weights, average, jnp.where(number, 1 - self.case.ema_decay, 1))
+            return (weights, moments, average), None
 
         def epoch(state, given):
             number, order = given
@@ -177,9 +97,8 @@ class Block:
     def _predict(self, weights, keys, rows, passes):
         """Each run's mean and NLL at each row."""
 
-        def one_pass(layers, key):
-            outputs = network(self.case.method, layers, key, rows[0])
-            return outputs[0], (student if self.case.method == "evidential" else gaussian)(outputs, rows[1])[0]
+        def one_pass(weights, key):
+            return HEADS[self.case.head](network(self.case, weights, key, rows[0]), rows[1])[:2]
 
         results = lax.map(
             lambda number: jax.vmap(one_pass)(weights, fold(keys, number)), EVALUATE + lax.iota(U32, passes)

@@ -28,7 +28,7 @@ def trainers(case, *overrides, skipped_paths=0):
     def run():
         state = starting_state(inputs)
         assert train(inputs, state, lambda: False)
-        return state.best_score.mean().item()
+        return state.curves[range(len(inputs.runs)), state.best_stop, 1].mean().item()
 
     plan = inputs.programs.plan
     yield Trainer(f"{plan.path}, {plan.width} wide", len(inputs.runs), run)

@@ -54,6 +54,9 @@ class Side:
     def __init__(self, name):
         self.name, self.process = name, None
 
+    def can_train(self, case):
+        return not (case.shape.tabular and SIDES[self.name][0] == "torch_peers")
+
     def prepare(self, case):
         if not self.process:
             self.connection, theirs = multiprocessing.Pipe()

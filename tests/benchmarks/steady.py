@@ -7,7 +7,7 @@ import random
 from itertools import batched, product
 from statistics import geometric_mean
 
-from tests.benchmarks.cases import FIXED_SHAPES, METHODS, Case, Shape, draw_shape
+from tests.benchmarks.cases import FIXED_SHAPES, METHODS, TABULAR_SHAPE, Case, Shape, draw_shape
 from tests.benchmarks.sides import PRECISION, SIDES, Side, SideFailed, set_environment
 
 PEERS = ["jax", "compiled", "vmap", "plain"]
@@ -23,7 +23,8 @@ def measure(cases, names, *, at_once=1, rounds=3, limit=600):
     teams = [[Side(name) for name in names] for _ in range(max(1, at_once // len(names)))]
     try:
         for wave in batched(cases, len(teams)):
-            jobs = [(side, case) for team, case in zip(teams, wave, strict=False) for side in team]
+            able = [[side for side in team if side.can_train(case)] for team, case in zip(teams, wave, strict=False)]
+            jobs = [(side, case) for team, case in zip(able, wave, strict=True) for side in team]
             prepared, failures = {}, {}
             for together in batched(jobs, at_once):
                 for side, case in together:
@@ -33,7 +34,7 @@ def measure(cases, names, *, at_once=1, rounds=3, limit=600):
                         prepared[side] = side.wait_until_prepared(limit)
                     except SideFailed as failure:
                         failures[side] = str(failure)
-            for team, case in zip(teams, wave, strict=False):
+            for team, case in zip(able, wave, strict=True):
                 timings = {side: [] for side in team}
                 for _, side in product(range(rounds), team):  # in turns, so that no busy spell falls on one side
                     try:
@@ -81,6 +82,7 @@ def print_summary(rows, drawn):
         for peer in PEERS:
             print_ratios(f"against {peer}", ratios([peer]))
             print_ratios(f"against {peer}, drawn shapes", ratios([peer], where=lambda case: case.shape in drawn))
+        print_ratios("against jax, the tabular network", ratios(["jax"], where=lambda case: case.shape.tabular))
         print_ratios("against the fastest peer", ratios(PEERS))
         wide = ratios(["jax"], "bfloat16", lambda case: max(case.shape.layers[1:]) >= WIDE)
         print_ratios(f"in bfloat16 against jax, {WIDE} units and more", wide)
@@ -104,7 +106,7 @@ def drawn_shapes(given):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add_case_options(parser, FIXED_SHAPES, 10, [1000])
+    add_case_options(parser, [*FIXED_SHAPES, TABULAR_SHAPE], 10, [1000])
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["uqjobs", *PEERS])
     parser.add_argument("--rounds", type=int, default=3, help="each side's best counts")
     parser.add_argument("--at-once", type=int, help="sides that compile at a time [1, or with a GPU one for each core]")
