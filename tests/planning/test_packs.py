@@ -1,10 +1,13 @@
 from itertools import pairwise
+from math import ceil
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from uqjobs.planning.costs import Workload
 from uqjobs.planning.packs import group_runs
 from uqjobs.planning.timeline import Timeline
+from uqjobs.stacking.devices import LANES
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.training import TrainSettings
 
@@ -28,7 +31,18 @@ def test_scalars_share_a_pack_and_shapes_do_not():
 def test_compiling_follows_the_whole_sweep_and_not_what_is_left():
     assert not any(group.compiled for group in groups("cubic"))
     (last,) = groups("cubic", "seeds=5000", wanted=slice(-1, None))
-    assert last.compiled
+    assert last.compiled and last.planned == 5000
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.sampled_from(["cpu", "cuda"]), st.integers(1, 1024), st.integers(1, 5000))
+def test_blocks_are_as_narrow_as_the_work(device, units, networks):
+    workload = Workload.of_mlp(32, 8, (units, units))
+    widest, width = workload.width(device, True), workload.width(device, True, networks)
+    unit = LANES if workload.in_lanes(device, True) else 1
+    assert width <= widest and width % unit == 0
+    assert ceil(networks / width) == ceil(networks / widest)
+    assert width < 1.25 * networks / ceil(networks / width) + unit
 
 
 @settings(derandomize=True, max_examples=200)

@@ -237,6 +237,7 @@ def install():
         get_device_name=lambda _=None: _properties().name,
         get_device_capability=lambda _=None: (_properties().major, 0),
         set_per_process_memory_fraction=lambda share: setattr(state, "limit", share * _properties().total_memory),
+        memory_reserved=lambda _=None: state.bytes,
         is_current_stream_capturing=lambda: bool(state.capture),
         synchronize=lambda _=None: None,
         Stream=Stream,

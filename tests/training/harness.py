@@ -47,7 +47,7 @@ def prepare(source, root, *overrides, device="cpu"):
 def train(source, root, *overrides, compiled=False, device="cpu"):
     folder, groups = prepare(source, root, *overrides, device=device)
     for group in groups:
-        assert train_runs(folder, group.runs, device=device, compiled=compiled)
+        assert train_runs(folder, group.runs, device=device, compiled=compiled, planned=group.planned)
     return load_runs(root)
 
 

@@ -9,6 +9,7 @@ import torch
 from tests.pretend_gpu.environment import PRETEND_ONLY
 from tests.training.harness import assert_same_metrics, metrics_of, prepare, small, stop_after, train
 from uqjobs.planning import costs
+from uqjobs.planning.costs import Workload
 from uqjobs.stacking import cuda_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
 from uqjobs.stacking.noise import Phase
@@ -110,6 +111,11 @@ def test_a_graph_outlives_more_graphs_than_there_are_streams():
     assert (lasting(2 * matrices)[0] == 64).all()
 
 
+def test_a_new_graph_takes_a_dead_ones_stream():
+    streams = [CudaGraph(lambda x: [x + 1], [torch.ones(2, device="cuda")], recurrent=False).stream for _ in range(3)]
+    assert streams[0] == streams[1] == streams[2]
+
+
 def test_no_garbage_is_collected_during_a_capture():
     collecting = {}
 
@@ -151,8 +157,11 @@ def test_convolutions_are_repeatable_and_in_full_precision_while_a_pack_trains(t
 def test_a_run_resumes_alone_from_a_packs_checkpoint(tmp_path):
     sweep = small("ensemble", seeds=4, epochs=8)
     folder, (group,) = prepare(sweep, tmp_path / "stopped", device="cuda")
-    assert not train_pack(folder, group.runs, device="cuda", compiled=False, should_stop=stop_after(5))
-    assert train_pack(folder, group.runs[2:3], device="cuda", compiled=False)
+    assert not train_pack(folder, group.runs, device="cuda", compiled=False, planned=4, should_stop=stop_after(5))
+    assert train_pack(folder, group.runs[2:3], device="cuda", compiled=False, planned=400)
+    assert [each.plan.width for each in programs._kept.values()] == [
+        Workload.of_mlp(32, 2, (16,)).width("cuda", False, 20)
+    ]
     assert_same_metrics(load_runs(folder.root), train(sweep, tmp_path / "whole", device="cuda"), rtol=1e-5)
 
 
@@ -160,10 +169,11 @@ def test_a_pack_that_overflows_the_gpu_is_halved(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(costs, "GPU_BLOCK_FLOATS", 2**25)
     gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(2**28 / torch.cuda.get_device_properties(0).total_memory)
+    limit = torch.cuda.memory_reserved() + 2**28  # earlier tests' streams still hold their cuBLAS workspaces
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.get_device_properties(0).total_memory)
     try:
-        runs = train(small("single", seeds=40, hidden=(256, 256), epochs=1), tmp_path, device="cuda")
+        runs = train(small("single", seeds=64, hidden=(256, 256), epochs=1), tmp_path, device="cuda")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert list(runs["status"]) == ["ok"] * 40
+    assert list(runs["status"]) == ["ok"] * 64
     assert "ran out of memory" in caplog.text

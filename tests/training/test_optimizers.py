@@ -32,6 +32,7 @@ def exact(float64, monkeypatch):
     def unrounded(self):
         with monkeypatch.context() as patch:
             patch.setattr(torch, "bfloat16", torch.float64)
+            patch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # as torch 2.11 writes it
             step(self)
 
     monkeypatch.setattr(torch.optim.Muon, "step", unrounded)

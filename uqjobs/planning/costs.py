@@ -1,6 +1,6 @@
 """How to stack a network of a given size, and roughly how long its step then takes.
 
-The CPU's rates were measured on one recent x86 core; the GPU's are estimates. They steer planning only.
+The rates were measured on one recent x86 core and on an H100. They steer planning only.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 
 from uqjobs.data.layout import Layout
 from uqjobs.methods.networks.settings import TabularSettings, count_numbers
-from uqjobs.stacking.devices import LANES, UNROLLED, Device
+from uqjobs.stacking.devices import LANES, UNROLLED, Device, fitted_width
 
-GPU_BLOCK_FLOATS = 2**25
+GPU_BLOCK_FLOATS = 2**27
 
 
 class Rates(NamedTuple):
@@ -24,10 +24,10 @@ class Rates(NamedTuple):
 
 
 RATES = {
-    ("cpu", False): Rates(2e-11, 1.3e-9, 2.5e-4),
-    ("cpu", True): Rates(2e-11, 2.2e-10, 3e-5),
-    ("cuda", False): Rates(1e-13, 1e-11, 2e-4),
-    ("cuda", True): Rates(1e-13, 3e-12, 5e-5),
+    ("cpu", False): Rates(1.2e-11, 1.3e-9, 2.5e-4),
+    ("cpu", True): Rates(1.2e-11, 2.2e-10, 3e-5),
+    ("cuda", False): Rates(3e-14, 1.5e-11, 1e-4),
+    ("cuda", True): Rates(3e-14, 7.5e-12, 2.5e-5),
 }
 
 
@@ -69,8 +69,15 @@ class Workload:
             return all(min(layer) <= UNROLLED for layer in self.layers) and self.floats <= 50_000
         return all(inputs * outputs <= 16 for inputs, outputs in self.layers)
 
-    def width(self, device: Device, compiled: bool) -> int:
-        """How many networks to step at once: enough to hide a call's overhead, few enough for the cache or memory."""
+    def width(self, device: Device, compiled: bool, networks: int | None = None) -> int:
+        """How many networks to step at once, where a sweep has so many. An eager CPU's blocks narrow by themselves."""
+        most = self._widest(device, compiled)
+        if networks is None or (device == "cpu" and not compiled):
+            return most
+        return fitted_width(most, networks, LANES if self.in_lanes(device, compiled) else 1)
+
+    def _widest(self, device: Device, compiled: bool) -> int:
+        """Enough to hide a call's overhead, and few enough for the cache or the memory."""
         if device == "cuda":
             return _power_of_two(GPU_BLOCK_FLOATS // self.floats, 1, 4096)
         if self.waves and not compiled:  # its step calls five times as many operators
@@ -83,7 +90,7 @@ class Workload:
 
     def seconds(self, device: Device, compiled: bool, networks: int, *, layers: float, loss: float) -> float:
         """For one step of so many networks. `layers` scales the elementwise work, and `loss` adds some a row."""
-        rates, width = RATES[device, compiled], self.width(device, compiled)
+        rates, width = RATES[device, compiled], self.width(device, compiled, networks)
         blocks = ceil(networks / width)
         computed = blocks * width if compiled or device == "cuda" else networks  # their blocks are padded
         elements = layers * self.floats + loss * self.batch

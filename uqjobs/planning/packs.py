@@ -27,9 +27,9 @@ HEAD_WORK = {"gaussian": 15, "student_t": 55, "quantile": 60, "mixture": 70, "cr
 
 IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
-COMPILE_SECONDS = 5.0  # for a shape that is not in the cache; one that is takes a tenth of it
-# What compiling must save, midway between its cost on a cold and on a warm cache.
-WORTH_A_SHAPE, WORTH_THE_COMPILER = 2.0, 12.0
+COMPILE_SECONDS = {"cpu": 5.0, "cuda": 20.0}  # for a shape that is not in the cache; one that is takes next to none
+COMPILER_IMPORT_SECONDS = 3.0
+COLD_SHARE = 0.5  # compiling must save this share of what it costs with an empty cache
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Group:
     most: int  # runs that one pack should not exceed; a multiple of `width`
     seconds_per_run: float  # an estimate, in a full pack
     startup_seconds: float  # an estimate, paid once by each process that trains this shape
+    planned: int | None = None  # the most runs of this shape that could share a pack; for the engine, like `compiled`
 
     @property
     def of_estimators(self) -> bool:
@@ -65,8 +66,8 @@ def step_shape(setting: Setting, split: int) -> Hashable:
 def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Group]:
     """Group the runs whose ids are in `wanted`, each id once.
 
-    Whether a shape is compiled follows from the whole sweep, not from what is left of it or what is cached, so that
-    an interrupted sweep computes what an undisturbed one does.
+    Whether a shape is compiled, and how wide its blocks are, follows from the whole sweep and not from what is left of
+    it or what is cached, so that an interrupted sweep computes what an undisturbed one does.
     """
     packs: dict[Setting, list[_Packable]] = {}  # for each split
     alike: dict[Hashable, _Packable] = {}
@@ -86,7 +87,8 @@ def group_runs(sweep: Sweep, wanted: Collection[str], device: Device) -> list[Gr
             missing.remove(run.run_id)
             packs[run.setting][run.split].runs.append(run)
     compiled = _worth_compiling((each for each in alike.values() if not each.setting.is_estimator), device)
-    return [packable.group(device, packable.shape in compiled) for packable in alike.values() if packable.runs]
+    planned = {each.shape: each.planned for each in sorted(alike.values(), key=lambda each: each.planned)}  # the most
+    return [each.group(device, each.shape in compiled, planned[each.shape]) for each in alike.values() if each.runs]
 
 
 def _inputs_of(setting: Setting, split: int) -> tuple[Sizes, Layout]:
@@ -138,19 +140,22 @@ class _Packable:
         most = PACK_POINTS[device] // self.sizes.test
         return most if tables <= fitting else min(most, max(1, fitting) * (len(self.runs) // tables))
 
-    def group(self, device: Device, compiled: bool) -> Group:
+    def group(self, device: Device, compiled: bool, planned: int) -> Group:
         if isinstance(method := self.setting.method, EstimatorSettings):
             seconds = method.fit_seconds(self.sizes.train, self.sizes.features) * (2 if self.setting.train.refit else 1)
             most = max(1, min(self.most_in_memory("cpu"), int(PACK_SECONDS / seconds), PACK_ESTIMATORS))
             return Group(self.runs, False, 1, most, seconds, IMPORT_SECONDS)
-        networks, block = self.setting.method.networks, self.workload.width(device, compiled)
+        networks = self.setting.method.networks
+        block = self.workload.width(device, compiled, planned * networks)
         seconds = self.seconds(block, device, compiled) / block
         weights = self.workload.weights * networks * self.setting.method.weight_copies
         fits = max(1, min(self.most_in_memory(device), PACK_WEIGHTS // weights))
         # An ensemble's runs come in numbers that fill whole blocks, where that is not too many.
         width = min(block // gcd(block, networks) if compiled else ceil(block / networks), fits)
         most = width * max(1, min(fits, max(int(PACK_SECONDS / seconds), 128)) // width)
-        return Group(self.runs, compiled, width, most, seconds, COMPILE_SECONDS if compiled else TRACE_SECONDS)
+        return Group(
+            self.runs, compiled, width, most, seconds, COMPILE_SECONDS[device] if compiled else TRACE_SECONDS, planned
+        )
 
 
 def _worth_compiling(packables: Iterable[_Packable], device: Device) -> set[Hashable]:
@@ -159,5 +164,6 @@ def _worth_compiling(packables: Iterable[_Packable], device: Device) -> set[Hash
         if device == "cpu" and each.workload.waves:  # its time goes to products and cosines, which compile no faster
             continue
         savings[each.shape] += each.seconds(each.planned, device, False) - each.seconds(each.planned, device, True)
-    worthwhile = {shape: saving - WORTH_A_SHAPE for shape, saving in savings.items() if saving > WORTH_A_SHAPE}
-    return set(worthwhile) if sum(worthwhile.values()) > WORTH_THE_COMPILER else set()
+    cost = COLD_SHARE * COMPILE_SECONDS[device]
+    worthwhile = {shape: saving - cost for shape, saving in savings.items() if saving > cost}
+    return set(worthwhile) if sum(worthwhile.values()) > COLD_SHARE * COMPILER_IMPORT_SECONDS else set()

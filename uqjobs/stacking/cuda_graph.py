@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from weakref import WeakSet
 
 import torch
@@ -14,6 +15,7 @@ WARM_UP_CALLS = 3  # cuBLAS and Triton allocate at their first calls, which a ca
 STREAMS = 32  # torch hands out this many in turn, and then the same ones again
 
 _live: "WeakSet[CudaGraph]" = WeakSet()
+_streams: list[torch.cuda.Stream] = []  # that graphs have had
 
 
 class CudaGraph:
@@ -60,9 +62,14 @@ def _no_garbage_collection() -> Iterator[None]:
 
 
 def _unused_stream() -> torch.cuda.Stream:
-    """In some versions of torch, destroying a graph frees the cuBLAS workspace of all that share its stream."""
+    """In some versions of torch, destroying a graph frees the cuBLAS workspace of all that share its stream.
+
+    In others a stream keeps its workspace for good, 32 MiB on an H100, so those of dead graphs come first.
+    """
     taken = [graph.stream for graph in _live]
-    for _ in range(STREAMS):
-        if (stream := torch.cuda.Stream()) not in taken:
+    for stream in chain(_streams, (torch.cuda.Stream() for _ in range(STREAMS))):
+        if stream not in taken:
+            if stream not in _streams:
+                _streams.append(stream)
             return stream
     raise RuntimeError("every CUDA stream has a graph")

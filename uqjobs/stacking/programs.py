@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, fx
 from uqjobs.errors import InputError, first_line
 from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
-from uqjobs.stacking.devices import LANES, Device
+from uqjobs.stacking.devices import LANES, Device, fitted_width
 from uqjobs.stacking.lanes import InLanes
 from uqjobs.stacking.products import CPU_PRODUCTS, CUDA_PRODUCTS
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
@@ -39,7 +38,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockPlan:
-    """How blocks are computed. It follows from the shape of a run, never from how many runs there are."""
+    """How blocks are computed. It follows from the whole sweep, never from which runs are at hand."""
 
     device: Device
     width: int
@@ -74,10 +73,7 @@ class BlockPlan:
         # Compiled code has one width, and cuBLAS would pick other kernels, which round differently, for another.
         if self.compiled or self.device == "cuda" or self.width == 1:
             return self.width
-        needed = ceil(count / ceil(count / self.width))
-        # Few distinct widths mean few traces.
-        unit = max(4 * LANES if self.in_lanes else 1, 1 << max(needed.bit_length() - 3, 0))
-        return ceil(needed / unit) * unit
+        return fitted_width(self.width, count, 4 * LANES if self.in_lanes else 1)
 
 
 class Stacked:

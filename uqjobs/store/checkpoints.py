@@ -7,7 +7,7 @@ import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -23,18 +23,28 @@ LAYOUT = 2  # raise it when the state's tensors change; other checkpoints are th
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def write_checkpoint(folder: Folder, run_ids: Sequence[str], arrays: Arrays, device: str, compiled: bool) -> None:
+class Arithmetic(NamedTuple):
+    """What decides how a run's steps round on its device."""
+
+    compiled: bool
+    planned: int | None  # the runs that its blocks were made wide enough for
+
+
+def write_checkpoint(
+    folder: Folder, run_ids: Sequence[str], arrays: Arrays, device: str, arithmetic: Arithmetic
+) -> None:
     superseded = _holding_only(folder, run_ids)
-    header = {"layout": LAYOUT, "run_ids": list(run_ids), "device": device, "compiled": compiled}
+    header = {"layout": LAYOUT, "run_ids": list(run_ids), "device": device, **arithmetic._asdict()}
     with atomically(folder.checkpoints / f"{unique_name()}.safetensors") as temporary:
         temporary.write_bytes(save(dict(arrays), {"uqjobs": json.dumps(header)}))
     for path in superseded:
         if_present(Path.unlink, path)
 
 
-def was_compiled(folder: Folder, device: str) -> dict[str, bool]:
-    """For each run that has begun on this kind of device, whether its step was compiled."""
-    return {run_id: header["compiled"] for header in _usable(folder, device).values() for run_id in header["run_ids"]}
+def begun_with(folder: Folder, device: str) -> dict[str, Arithmetic]:
+    """For each run that has begun on this kind of device."""
+    headers = _usable(folder, device).values()
+    return {run_id: Arithmetic(each["compiled"], each.get("planned")) for each in headers for run_id in each["run_ids"]}
 
 
 def read_checkpoints(folder: Folder, run_ids: Collection[str], device: str) -> dict[str, Arrays]:

@@ -17,12 +17,10 @@ from uqjobs.training import divergence
 from uqjobs.training.after_training import after_training
 from uqjobs.training.fitted_networks import FittedNetworks, chunk_rows
 from uqjobs.training.inputs import PackInputs
+from uqjobs.training.programs import EVALUATION_PASSES
 from uqjobs.training.state import Stage, State
 from uqjobs.training.stepping import Stepper
 
-# An evaluation only has to rank a run's own checkpoints, and all of them see the same noise. The number does not follow
-# the method's `passes`, so that what is trained does not either.
-EVALUATION_PASSES = 4
 EVALUATION_SAMPLES = 64  # at least, where a method predicts samples: a few tell nothing of a density
 EVALUATION_ROWS = 2048
 MIN_CURVE_ROWS = 32  # training rows, for the learning curve; more if the chunk has room

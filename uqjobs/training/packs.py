@@ -17,7 +17,7 @@ from uqjobs.planning.packs import step_shape
 from uqjobs.stacking.devices import PATHS, Device
 from uqjobs.stacking.programs import PathFailed
 from uqjobs.stacking.verification import gpu_fault
-from uqjobs.store.checkpoints import Arrays, delete_finished, read_checkpoints, was_compiled, write_checkpoint
+from uqjobs.store.checkpoints import Arithmetic, Arrays, begun_with, delete_finished, read_checkpoints, write_checkpoint
 from uqjobs.sweep.runs import Run
 from uqjobs.training import divergence
 from uqjobs.training.inputs import PackInputs
@@ -44,6 +44,7 @@ def train_pack(
     *,
     device: Device,
     compiled: bool,
+    planned: int | None = None,
     skipped_paths: int = 0,
     should_stop: Callable[[], bool] = lambda: False,
     on_saved: Callable[[Sequence[str]], object] = lambda run_ids: None,
@@ -52,19 +53,23 @@ def train_pack(
 ) -> bool:
     """Returns True once every run is in a shard, or False, after a checkpoint, if `should_stop` said so.
 
-    `skipped_paths` passes over so many of the fastest paths, such as ones that ended an earlier process.
-    `on_progress` is called before the first step and every few steps, so it must return at once.
+    `compiled` and `planned` are those of the runs' `Group`. `skipped_paths` passes over so many of the fastest paths,
+    such as ones that ended an earlier process. `on_progress` is called before the first step and every few steps, so
+    it must return at once.
     """
     job = _Job(folder, should_stop, on_saved, on_progress, checkpoint_seconds)
-    begun = was_compiled(folder, device)
-    by_path: dict[str, list[Run]] = {}
+    begun = begun_with(folder, device)
+    alike: dict[Options, list[Run]] = {}
     for run in runs:  # a run that has begun keeps its arithmetic, even if the sweep has grown since
-        paths = PATHS[device][0 if begun.get(run.run_id, compiled) else 1 :]
-        by_path.setdefault(paths[min(skipped_paths, len(paths) - 1)], []).append(run)
+        its = begun.get(run.run_id, Arithmetic(compiled, planned))
+        paths = PATHS[device][0 if its.compiled else 1 :]
+        path = paths[min(skipped_paths, len(paths) - 1)]
+        has_one_width = device == "cuda" or path == "compiled"
+        alike.setdefault(Options(device, path, planned=its.planned if has_one_width else None), []).append(run)
     # Left alone, cuDNN rounds a convolution's inputs to 10 bits, and sums its gradients in no fixed order.
     exact = partial(torch.backends.cudnn.flags, enabled=True, deterministic=True, allow_tf32=False)
     with small_tensor_arithmetic(), exact() if device == "cuda" else nullcontext():
-        return all(job.run(part, Options(device, path)) for path, part in by_path.items())
+        return all(job.run(part, options) for options, part in alike.items())
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,9 @@ class _Job:
             nonlocal began
             state.seconds += (time.monotonic() - began) / len(runs)
             arrays = {name: tensor.cpu().numpy() for name, tensor in vars(state).items() if name not in unneeded}
-            write_checkpoint(self.folder, run_ids, arrays, options.device, options.compiled)
+            write_checkpoint(
+                self.folder, run_ids, arrays, options.device, Arithmetic(options.compiled, options.planned)
+            )
             began = time.monotonic()
 
         while not train(inputs, state, interrupted):

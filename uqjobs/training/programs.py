@@ -29,6 +29,9 @@ log = logging.getLogger("uqjobs")
 
 KEPT = 4  # shapes; each can hold a GPU's worth of graph memory
 LOSS_ROWS = 32  # for the learning curve; a whole large batch would cost as much as many compiled steps
+# An evaluation only has to rank a run's own checkpoints, and all of them see the same noise. The number does not follow
+# the method's `passes`, so that what is trained does not either.
+EVALUATION_PASSES = 4
 SCREENED_SEEDS = 8
 TRIALS, TRIAL_NETWORKS = 3, 5
 
@@ -38,6 +41,7 @@ class Options:
     device: Device
     path: str = "eager"  # one of `PATHS`
     narrowing: int = 1  # divides the width of blocks and what is scored at once, after memory ran out
+    planned: int | None = None  # the runs that blocks need room for; None for any number
 
     @property
     def compiled(self) -> bool:
@@ -73,7 +77,11 @@ class Programs:
 
     def predictor(self, rows: int) -> Stacked:
         """Predicts so many rows at a time. Memory sets the width of a GPU's blocks, so more rows make them narrower."""
-        plan = self._plan(rows) if self.plan.device == "cuda" else self.plan
+        plan = (
+            self._plan(rows, places=EVALUATION_PASSES if self.method.draws else 1)
+            if self.plan.device == "cuda"
+            else self.plan
+        )
         return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trials))
 
     def enter(self, block: Block, keys: Tensor) -> None:
@@ -81,12 +89,14 @@ class Programs:
         if self.model_for_each_network:
             self.flat.model = self._model(int(keys[block.networks]))
 
-    def _plan(self, rows: int, *, eager: bool = False) -> BlockPlan:
+    def _plan(self, rows: int, *, eager: bool = False, places: int = 1) -> BlockPlan:
+        """Each network can use so many `places` in a block."""
         options, workload = self.options, self._workload(rows)
         if options.path == "single":
             return BlockPlan(options.device, 1, options.path)
         options = replace(options, path="eager") if eager else options
-        width = max(1, workload.width(options.device, options.compiled) // options.narrowing)
+        networks = options.planned and options.planned * self.method.networks * places
+        width = max(1, workload.width(options.device, options.compiled, networks) // options.narrowing)
         in_lanes = workload.in_lanes(options.device, options.compiled) and options.narrowing == 1
         return BlockPlan(options.device, width, options.path, in_lanes)
 

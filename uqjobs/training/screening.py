@@ -163,8 +163,12 @@ def _who_draws(model: nn.Module, function: Program, arguments: list[Tensor]) -> 
 
 
 def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float) -> bool:
-    pairs = zip(first, second, strict=True)
-    return all(torch.allclose(a, b, rtol=tolerance, atol=tolerance / 10, equal_nan=True) for a, b in pairs)
+    """A sum that cancels keeps the rounding of its terms, so the largest value sets the margin for small ones."""
+    return all(
+        torch.allclose(a, b, tolerance, tolerance / 10 * max(1.0, a.nan_to_num(0, 0, 0).abs().max().item()), True)
+        for a, b in zip(first, second, strict=True)
+        if a.numel()
+    )
 
 
 def generator_states() -> list[Any]:

@@ -53,6 +53,7 @@ def work(
                 runs,
                 device="cpu" if gpu is None else "cuda",
                 compiled=group.compiled,
+                planned=group.planned,
                 skipped_paths=skipped_paths,
                 should_stop=lambda: stopping.value,
                 on_saved=lambda run_ids: pool.send(Saved(list(run_ids))),
