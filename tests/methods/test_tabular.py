@@ -29,10 +29,10 @@ def network(layout=LAYOUT, **settings):
 
 
 def sweep_on(root, methods, rows=120, edit=None, **training):
-    """A sawtooth in `a`, a level for each of 12 towns, a flag, gaps, and noise of 0.1."""
+    """Four waves in `a`, a level for each of 12 towns, a flag, gaps, and noise of 0.1."""
     random = np.random.default_rng(0)
     a, b, town = random.uniform(-1, 1, rows), random.lognormal(0, 2, rows), random.integers(12, size=rows)
-    y = 3 * a % 1 + np.cos(town) + random.normal(0, 0.1, rows)
+    y = np.sin(4 * np.pi * a) / 2 + np.cos(town) + random.normal(0, 0.1, rows)
     frame = pd.DataFrame({"a": a, "b": np.where(b < 9, b, np.nan), "town": [f"t{each}" for each in town], "y": y})
     frame["shift"] = random.choice(["day", "night"], rows)
     root.mkdir(exist_ok=True)
@@ -97,7 +97,7 @@ def test_test_rows_decide_nothing(tmp_path):
     assert after.at[0, "crps"] > 2 * before.at[0, "crps"]
 
 
-def test_it_fits_a_sawtooth_that_the_plain_network_cannot_and_predicts_as_it_was_scored(tmp_path):
+def test_it_fits_waves_that_the_plain_network_cannot_and_predicts_as_it_was_scored(tmp_path):
     methods = {"tabular": {"method": "single"}, "plain": {"method": "single", "model": {"kind": "mlp"}}}
     sweep = sweep_on(tmp_path, methods, rows=2000) | {"model": {}, "train": {"steps": 400}, "save_models": True}
     runs = train(sweep, tmp_path / "out").set_index("method")

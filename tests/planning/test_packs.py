@@ -4,8 +4,9 @@ from math import ceil
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.training.harness import table
 from uqjobs.planning.costs import Workload
-from uqjobs.planning.packs import group_runs
+from uqjobs.planning.packs import PACK_CELLS, group_runs
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.devices import LANES
 from uqjobs.sweep.load import load_sweep
@@ -54,3 +55,10 @@ def test_stops_rise_to_the_last_step(rows, batch, budget, evaluations, in_steps)
     assert len(timeline.stops) <= evaluations + train.early_evaluations
     for stops in (timeline.stops, timeline.refit(train, rows + rows // 9).stops):
         assert all(earlier < later for earlier, later in pairwise((0, *stops)))
+
+
+def test_a_pack_holds_no_more_splits_than_fit_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setitem(PACK_CELLS, "cpu", 4 * 400 * 3)  # four copies of the table
+    data = table(tmp_path) | {"splits": 25}
+    for group in groups({"data": data, "seeds": 2, "model": {"hidden": [8]}, "methods": ["single", "linear"]}):
+        assert len({run.split for run in group.runs[: group.most]}) == 4

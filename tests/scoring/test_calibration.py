@@ -8,7 +8,14 @@ from scipy import stats
 from tests.scoring.predictions import predictive, same_for
 from tests.scoring.test_metrics import metrics_of
 from uqjobs import InputError
-from uqjobs.scoring.calibration import cautious_stretch, conformal_quantiles, fit_conformal, fit_stretch
+from uqjobs.scoring.calibration import (
+    cautious_stretch,
+    conformal_quantiles,
+    covering_stretch,
+    fit_conformal,
+    fit_stretch,
+)
+from uqjobs.scoring.predictive import Mixture
 
 LEVELS = [0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975]
 SKEWED = stats.expon.ppf(LEVELS)
@@ -86,3 +93,12 @@ def test_one_tied_row_does_not_decide_the_widening_for_few_rows():
     values[:, 0] = 0
     y = torch.ones(1, 20, dtype=torch.float64)
     assert 1 < cautious_stretch([(predictive(20, 1, quantiles=values, levels=LEVELS), y)], torch.tensor([[20]])) < 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "true_std", "expected"), [(9900, 1.5, 1.5**0.99), (100, 1.5, 1.5**0.5), (9900, 0.5, 1)]
+)
+def test_intervals_that_cover_too_little_are_widened_as_far_as_the_rows_can_tell(rows, true_std, expected):
+    y = true_std * torch.special.ndtri((torch.arange(rows, dtype=torch.float64) + 0.5) / rows)[None]
+    standard = Mixture(torch.zeros_like(y)[None], torch.ones_like(y)[None], torch.zeros_like(y)[None])
+    assert covering_stretch(standard, y).item() == pytest.approx(expected, rel=0.02)
