@@ -15,10 +15,10 @@ from uqjobs.training.programs import Options, forget_programs
 def trainers(case, *overrides, skipped_paths=0):
     """On the fastest path, since no side's compiling is timed here. Whole commands show what the planner chooses."""
     forget_programs()
-    options = Options(case.device, PATHS[case.device][skipped_paths])
     with TemporaryDirectory() as name:
         sweep = case.sweep(write_table(case.shape, Path(name, "table.csv")))
         folder, (group,) = prepare(sweep, Path(name), *overrides, device=case.device)
+        options = Options(case.device, PATHS[case.device][skipped_paths], planned=group.planned)
         # On a CPU, one block of each member shows the speed of any more.
         most = group.most if case.device == "cuda" else PackInputs(folder, group.runs[:1], options).programs.plan.width
         inputs = PackInputs(folder, group.runs[:most], options)

@@ -1,10 +1,14 @@
 from itertools import product as combinations
 
+import numpy as np
 import pytest
 import torch
 
+from tests.training.harness import metrics_of, small, train
 from uqjobs.stacking import products
-from uqjobs.stacking.products import CPU_PRODUCTS, product
+from uqjobs.stacking.products import product, product_rewrites
+from uqjobs.store.results import load_predictions
+from uqjobs.training.programs import forget_programs
 
 aten = torch.ops.aten
 
@@ -21,7 +25,7 @@ def layouts(*shape):
 def test_a_product_is_right_in_any_layout(sizes, networks):
     rows, inner, columns = sizes
     for left, right in combinations(layouts(*networks, rows, inner), layouts(*networks, inner, columns)):
-        found = CPU_PRODUCTS[aten.bmm.default if networks else aten.mm.default](left, right)
+        found = product_rewrites("cpu")[aten.bmm.default if networks else aten.mm.default](left, right)
         assert found.is_contiguous()
         torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
 
@@ -51,3 +55,29 @@ def test_a_networks_product_does_not_depend_on_its_block():
 def test_a_diverged_network_raises_no_warning():
     huge = torch.full((32, 32), 1e30)
     assert product(huge, huge).isinf().all()
+
+
+@pytest.mark.parametrize(
+    "path", ["eager", *(pytest.param(path, marks=pytest.mark.cuda) for path in ("graph", "compiled+graph"))]
+)
+def test_bfloat16_rounds_wide_networks_a_little(path, tmp_path, monkeypatch):
+    options = {"device": "cuda" if "graph" in path else "cpu", "compiled": "compiled" in path}
+    monkeypatch.setattr("uqjobs.training.programs.has_bfloat16", lambda device: True)
+    sweep = small("single", seeds=1, hidden=(64, 64), epochs=2, batch_size=64)
+    train(sweep, tmp_path / "exact")
+    assert train(sweep, tmp_path / "rounded", "train.precision=bfloat16", **options).at[0, "path"] == path
+    exact, rounded = (load_predictions(tmp_path / name)["mean"] for name in ("exact", "rounded"))
+    assert 1e-4 < (rounded - exact).abs().max() / exact.std() < 0.05
+
+
+def test_bfloat16_changes_nothing_without_the_hardware_or_on_narrow_layers(tmp_path, monkeypatch, caplog):
+    for hidden, has_it in (((64, 63), True), ((64, 64), False)):
+        forget_programs()
+        monkeypatch.setattr("uqjobs.training.programs.has_bfloat16", lambda device, has_it=has_it: has_it)
+        sweep = small("single", seeds=1, hidden=hidden, epochs=2, batch_size=64)
+        runs = [
+            train(sweep, tmp_path / f"{has_it}{each}", f"train.precision={each}") for each in ("float32", "bfloat16")
+        ]
+        np.testing.assert_array_equal(*map(metrics_of, runs))
+        assert ("is trained in float32" in caplog.text) != has_it
+    forget_programs()

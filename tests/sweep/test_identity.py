@@ -75,6 +75,7 @@ DECISIVE = [
     "train.lr=0.010000001",
     "train.batch_size=full",
     "train.steps=100",
+    "train.precision=bfloat16",
     "methods.dropout.p=0.1",
     "methods.dropout.method=dropconnect",
     "methods.dropout.calibrate=rescale",

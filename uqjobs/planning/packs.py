@@ -59,7 +59,7 @@ def step_shape(setting: Setting, split: int) -> Hashable:
     batch = Timeline.of(setting.train, sizes.train).batch
     code = tuple(sorted(setting.code.items()))
     train = setting.train
-    update = train.optimizer, train.beta, train.averages, train.clip_norm is not None
+    update = train.optimizer, train.beta, train.averages, train.clip_norm is not None, train.precision
     return setting.model.model_dump_json(), method, code, setting.revision, sizes.features, layout, batch, update
 
 

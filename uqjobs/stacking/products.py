@@ -11,12 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uqjobs.stacking.devices import Device
 from uqjobs.stacking.torch_internals import onednn_linear
 from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
 
 LARGE = 2**24  # multiplications, for one network; from here on oneDNN earns back its start-up
+LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
+BLAS_TYPES = (torch.float32, torch.float64)
 
 _library = torch.library.Library("uqjobs", "DEF")
 
@@ -40,7 +43,7 @@ def as_operator(function: Callable[..., Tensor], schema: str, meta: Callable[...
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, with equal leading axes and no gradient."""
-    if not left.is_cpu or left.dtype not in (torch.float32, torch.float64):
+    if not left.is_cpu or left.dtype not in BLAS_TYPES:
         return left @ right
     result = _empty_product(left, right)
     is_large = left.shape[-2:].numel() * right.shape[-1] >= LARGE
@@ -70,18 +73,25 @@ def _empty_product(left: Tensor, right: Tensor) -> Tensor:
 _product = as_operator(product, "product(Tensor left, Tensor right) -> Tensor", _empty_product)
 
 
-def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
-    return left * right if left.shape[-1] == 1 else _product(left, right)
+def has_bfloat16(device: Device) -> bool:
+    """Whether it multiplies in bfloat16 natively. Imitating that is slower than float32."""
+    if device == "cuda":
+        return torch.cuda.get_device_capability() >= (8, 0)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def _with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    return NotImplemented if scales else _cpu_product(left, right) + bias
+def product_rewrites(device: Device, bfloat16: bool = False) -> Rewrites:
+    def multiply(left: Tensor, right: Tensor) -> Any:
+        if bfloat16 and left.dtype == torch.float32 and min(*left.shape[-2:], right.shape[-1]) >= LEAST_ROUNDED:
+            return (left.bfloat16() @ right.bfloat16()).float()
+        # Every one-output layer's gradient has such a product. A BLAS is slow at it, and on a GPU torch's own kernel
+        # needs a C compiler.
+        if left.shape[-1] == 1:
+            return left * right
+        return _product(left, right) if device == "cpu" and left.dtype in BLAS_TYPES else NotImplemented
 
+    def with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+        result = NotImplemented if scales else multiply(left, right)
+        return result if result is NotImplemented else result + bias
 
-def _outer_product(left: Tensor, right: Tensor) -> Any:
-    """Every one-output layer's gradient has one. cuBLAS is slow at it, and torch's own kernel needs a C compiler."""
-    return left * right if left.shape[-1] == 1 else NotImplemented
-
-
-CUDA_PRODUCTS: Rewrites = {aten.bmm.default: _outer_product}
-CPU_PRODUCTS: Rewrites = {aten.bmm.default: _cpu_product, aten.mm.default: _cpu_product, aten.addmm.default: _with_bias}
+    return {aten.bmm.default: multiply, aten.mm.default: multiply, aten.addmm.default: with_bias}

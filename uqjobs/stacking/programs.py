@@ -12,7 +12,7 @@ from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
 from uqjobs.stacking.devices import LANES, Device, fitted_width
 from uqjobs.stacking.lanes import InLanes
-from uqjobs.stacking.products import CPU_PRODUCTS, CUDA_PRODUCTS
+from uqjobs.stacking.products import product_rewrites
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
 from uqjobs.stacking.torch_internals import below_autograd
 from uqjobs.stacking.tracing import Program, move_to, simplify, trace
@@ -44,6 +44,7 @@ class BlockPlan:
     width: int
     path: str = "eager"  # one of `PATHS`
     in_lanes: bool = False
+    bfloat16: bool = False  # for the operands and results of large products
 
     @property
     def compiled(self) -> bool:
@@ -102,7 +103,7 @@ class Stacked:
             program = self._build(example)
             if self.trial_calls and self.plan.device == "cuda":
                 calls = self.trial_calls(self.function, example)
-                verify(program, self.function, calls, example, recurrent=self.recurrent)
+                verify(program, self.function, calls, example, recurrent=self.recurrent, rounded=self.plan.bfloat16)
         except (torch.OutOfMemoryError, InputError):
             raise
         except Exception as error:  # compilers and drivers have no common base class for their errors
@@ -121,7 +122,7 @@ class Stacked:
         def stacked_function(*tensors: Tensor) -> list[Tensor]:
             return _filled(stack(*map(Tensor.contiguous, tensors)), tensors[0], plan)
 
-        stacked = simplify(trace(stacked_function, example, CPU_PRODUCTS if plan.device == "cpu" else CUDA_PRODUCTS))
+        stacked = simplify(trace(stacked_function, example, product_rewrites(plan.device, plan.bfloat16)))
         stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel
         program = compile_graph(stacked, example) if plan.compiled else _without_autograd(stacked.forward)
         return CudaGraph(program, example, recurrent=self.recurrent) if "graph" in plan.path else program

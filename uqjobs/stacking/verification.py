@@ -8,9 +8,10 @@ from torch import Tensor
 from uqjobs.errors import first_line
 from uqjobs.stacking.tracing import Program
 
-# Both are shares of how much a call changes. Rounding can tip one row over a ReLU's kink, so some networks may be
-# further off than most.
-TYPICAL_ERROR, LARGEST_ERROR = 3e-3, 0.2
+# The typical and the largest, as shares of how much a call changes. Rounding can tip one row over a ReLU's kink, so
+# some networks may be further off than most.
+FLOAT32_ERRORS = 3e-3, 0.2
+BFLOAT16_ERRORS = 0.1, 0.5  # with 8 bits, many rows tip over
 ROUNDING = 1e-6  # of the values themselves
 
 
@@ -25,13 +26,16 @@ def verify(
     example: Sequence[Tensor],
     *,
     recurrent: bool,
+    rounded: bool = False,
 ) -> None:
     """Each call holds the arguments of a few networks, which are repeated to fill a block like `example`'s.
 
-    With `recurrent`, each call starts from the program's last outputs, as in training.
+    With `recurrent`, each call starts from the program's last outputs, as in training. A `rounded` program
+    multiplies in bfloat16, where the function does not.
     """
     networks = min(len(calls[0][0]), len(example[0]))
     lanes = torch.arange(len(example[0])) % networks
+    allowed = BFLOAT16_ERRORS if rounded else FLOAT32_ERRORS
     carried: Sequence[Tensor] = ()
     for call in calls:
         arguments = [
@@ -44,15 +48,15 @@ def verify(
         outputs = program(*arguments)
         for index, (output, expected) in enumerate(zip(outputs, zip(*plain, strict=True), strict=True)):
             before = given[index][lanes] if recurrent else torch.zeros(())
-            _compare(output.cpu(), torch.stack(expected)[lanes], before)
+            _compare(output.cpu(), torch.stack(expected)[lanes], before, *allowed)
         carried = outputs if recurrent else ()
 
 
-def _compare(found: Tensor, expected: Tensor, before: Tensor) -> None:
+def _compare(found: Tensor, expected: Tensor, before: Tensor, typical: float, largest: float) -> None:
     found, expected, before = (tensor.double().nan_to_num(1e9, 1e9, -1e9) for tensor in (found, expected, before))
     beyond_rounding = ((found - expected).norm(dim=1) - ROUNDING * expected.norm(dim=1)).clamp(min=0)
     errors = beyond_rounding / (expected - before).norm(dim=1).clamp(min=1e-30)
-    if errors.median() > TYPICAL_ERROR or errors.max() > LARGEST_ERROR:
+    if errors.median() > typical or errors.max() > largest:
         raise Mismatch(f"its results differ from the CPU's by a relative {errors.max():.2g}")
 
 

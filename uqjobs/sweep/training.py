@@ -24,6 +24,7 @@ class TrainSettings(Settings):
     warmup_steps: Annotated[NonNegativeInt, AddedLater(0)] = 0
     ema_decay: Annotated[Share | None, AddedLater(None)] = None  # of a moving average of the weights
     swa_from: Annotated[Share | None, AddedLater(None)] = None  # the share of training at which an equal one starts
+    precision: Annotated[Literal["float32", "bfloat16"], AddedLater("float32")] = "float32"  # of large products
     clip_norm: PositiveFloat | None = None
     evaluations: Count = 20
     # Further ones before the first, with `keep: best`. On a noisy table, the best weights come within a few steps.

@@ -16,6 +16,7 @@ from uqjobs.planning.costs import Workload
 from uqjobs.planning.packs import step_shape
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.devices import PATHS, Device
+from uqjobs.stacking.products import has_bfloat16
 from uqjobs.stacking.programs import Block, BlockPlan, Stacked
 from uqjobs.stacking.tracing import Program
 from uqjobs.sweep.runs import Run
@@ -69,7 +70,14 @@ class Programs:
         self.plan = self._plan(batch)
         # A bound method would make a cycle, and a dropped shape's graphs would keep their memory and streams.
         self._trials = partial(Programs._trial_calls, proxy(self))
-        self.step = Stacked(self.one_step, self.plan, recurrent=True, trial_calls=self._trials)
+        bfloat16 = setting.train.precision == "bfloat16"
+        if bfloat16 and not (bfloat16 := self.plan.traced and has_bfloat16(options.device)):
+            log.warning(
+                "%s is trained in float32: bfloat16 needs hardware that has it, and stacked runs.", setting.label
+            )
+        self.step = Stacked(
+            self.one_step, replace(self.plan, bfloat16=bfloat16), recurrent=True, trial_calls=self._trials
+        )
         seldom = self._plan(batch, eager=True)  # a few dozen calls would not earn back a compilation
         self.loss = Stacked(self.one_step.loss, self._plan(min(batch, LOSS_ROWS), eager=True), trial_calls=self._trials)
         self.collect = Stacked(self.one_step.collect, seldom, trial_calls=self._trials)

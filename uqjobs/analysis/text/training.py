@@ -33,6 +33,7 @@ PHRASES = {
     "warmup_steps": "a linear warm-up over {} steps",
     "ema_decay": "an exponential moving average of the weights with decay {}",
     "swa_from": "the weights averaged from {} of training onwards",
+    "precision": "large products in {} where the hardware had it",
     "clip_norm": "gradient norm clipped at {}",
     "evaluations": "up to {} evaluations",
     "keep": "the {} weights kept",
@@ -40,8 +41,10 @@ PHRASES = {
     "refit": "refit on training and validation rows: {}",
 }
 SWITCHED_OFF = {"weight_decay": 0, "refit": False, "clip_norm": None, "patience": None, "calibrate": "none"}
-SWITCHED_OFF |= {"momentum": None, "warmup_steps": 0, "ema_decay": None, "swa_from": None}
-ABSENCES = [key for key in SWITCHED_OFF if key != "momentum"]  # which are named where the other methods have them
+SWITCHED_OFF |= {"momentum": None, "warmup_steps": 0, "ema_decay": None, "swa_from": None, "precision": "float32"}
+ABSENCES = [
+    key for key in SWITCHED_OFF if key not in ("momentum", "precision")
+]  # which are named where the other methods have them
 NETWORKS = {"mlp": "a plain network", "tabular": "the tabular network"}
 OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "muon": "Muon", "own": "the method's own update rule"}
 MEANINGS = {
