@@ -41,7 +41,8 @@ def test_a_recipe_gives_the_rows_and_inputs_that_it_always_did(tmp_path, recipe,
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     entry = {"kind": "table", "path": tmp_path / "t.csv", "target": "y", "features": "a"}
     entry |= {"validation": 0.1, "calibration": 0.2}
-    loaded, folder = load_sweep({"data": entry | ENTRIES[name], "methods": "single"}), Folder(tmp_path)
+    sweep = {"data": entry | ENTRIES[name], "model": {"kind": "mlp"}, "methods": "single"}
+    loaded, folder = load_sweep(sweep), Folder(tmp_path)
     loaded.save_inputs(folder)
     problem = load_problem(folder.data, replace(loaded.sweep.settings[0].data, recipe=recipe), 1, 0)
     assert fingerprint(problem) == pytest.approx(PINNED[recipe, name], abs=1e-3)

@@ -238,7 +238,7 @@ def test_a_new_table_is_encoded_as_the_training_table_was(load, plant, caplog):
     new = plant.iloc[problem.test.rows, ::-1].drop(columns="power").rename(columns=str.upper).assign(note="x")
     new.to_csv("new.csv")
     for source in ("new.csv", new):
-        frame, table, _ = read_new_rows(source, data.settings, problem.encoding)
+        frame, table, *_ = read_new_rows(source, data.settings, problem.encoding)
         np.testing.assert_array_equal(encode(frame, problem.encoding), problem.test.x)
         assert "note" in table
     assert not encode(frame.assign(site="east"), problem.encoding)[:, 3:6].any()

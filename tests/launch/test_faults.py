@@ -43,9 +43,9 @@ def test_the_sweep_carries_on_after_a_worker_and_then_the_pool_is_killed(sweep_f
 
 def test_killing_the_launcher_leaves_no_worker_and_loses_no_run(sweep_file, tmp_path, undisturbed):
     out, moments = tmp_path / "out", random.Random(0)
-    for has_begun in (lambda launch: launch.pool(), lambda _: checkpoints(out)):  # loading torch, then training
+    for has_begun in ((out / "sweep.json").exists, lambda: checkpoints(out)):  # loading torch, then training
         with launched(sweep_file, "--out", out, *OPTIONS) as launch:
-            eventually(lambda: has_begun(launch))  # noqa: B023
+            eventually(has_begun)
             time.sleep(moments.uniform(0, 0.3))
             launch.process.kill()
             assert launch.finish()[0] == -signal.SIGKILL

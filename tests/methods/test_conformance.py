@@ -8,6 +8,7 @@ from scipy.stats import norm
 from tests.methods.rows import assert_rows_stand_alone
 from tests.training.harness import (
     DISTRIBUTION_HEADS,
+    FIVE,
     METHODS,
     assert_same_metrics,
     name_of,
@@ -51,13 +52,21 @@ def law(frame):
 
 
 def test_it_learns_noise_that_varies(method, tmp_path):
+    assert_learns_noise(method, "mlp", tmp_path)
+
+
+@pytest.mark.parametrize("name", FIVE)
+def test_the_tabular_network_learns_noise_that_varies(name, tmp_path):
+    assert_learns_noise({"tested": {"method": name}}, "tabular", tmp_path)
+
+
+def assert_learns_noise(method, network, tmp_path):
     def redraw(frame):
         frame["y"] = np.random.default_rng(0).normal(*law(frame))
 
     data = table(tmp_path, rows=3000, edit=redraw) | {"test": 0.4}
-    (run,) = train(
-        {"name": "law", "seeds": 1, "data": data, "train": {"epochs": 30}, "methods": method}, tmp_path / "out"
-    ).itertuples()
+    sweep = {"name": "law", "data": data, "model": {"kind": network}, "train": {"epochs": 30}, "methods": method}
+    (run,) = train(sweep, tmp_path / "out").itertuples()
     points = load_predictions(tmp_path / "out")
     tested = pd.read_csv(data["path"]).iloc[points["point"]]
     assert abs(run.nll + norm.logpdf(tested["y"], *law(tested)).mean()) < 0.15

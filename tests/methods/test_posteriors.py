@@ -135,9 +135,9 @@ def test_swag_never_keeps_weights_from_before_it_has_its_snapshots(tmp_path):
         assert tensors["count"] == 20
 
 
-def test_defaults_come_near_the_optimum_on_a_smooth_table(tmp_path):
+def test_the_plain_networks_defaults_come_near_the_optimum_on_a_smooth_table(tmp_path):
     data = table(tmp_path, rows=1400) | {"test": 1000 / 1400}
-    runs = train({"seeds": 1, "data": data, "methods": dict.fromkeys(["laplace", "swag", "sghmc"])}, tmp_path / "out")
+    runs = train({"data": data, "model": {"kind": "mlp"}, "methods": ["laplace", "swag", "sghmc"]}, tmp_path / "out")
     assert (runs["nll"] < np.log(0.3 * np.sqrt(2 * np.pi * np.e)) + 0.3).all()
     assert runs["coverage_95"].between(0.88, 0.99).all()
 

@@ -8,6 +8,7 @@ from uqjobs.store.results import load_predictions
 from uqjobs.sweep.load import load_sweep
 
 
+@pytest.mark.slow
 def test_defaults_on_concrete(uci_data, tmp_path):
     sweep = {
         "name": "concrete",

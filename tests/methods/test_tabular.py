@@ -105,7 +105,7 @@ def test_it_fits_waves_that_the_plain_network_cannot_and_predicts_as_it_was_scor
     assert runs.at["tabular", "crps"] < 1.5 * best < 2 * best < runs.at["plain", "crps"]
     assert 0.9 < runs.at["tabular", "coverage_95"] < 0.99
     test = uqjobs.load_split(tmp_path / "out").test
-    predicted = uqjobs.load_model(tmp_path / "out", "tabular").predict(test)
+    predicted = uqjobs.load_model(tmp_path / "out", method="tabular").predict(test)
     assert (predicted["mean"] - test["y"]).abs().mean() == pytest.approx(runs.at["tabular", "mae"])
 
 
