@@ -71,7 +71,7 @@ def _generate(module, example, settings):
         raise _Generated(lowering.codegen()[0].value)
 
     fakes = FakeTensorMode(shape_env=ShapeEnv())
-    settings = settings | {"fx_graph_cache": False, "joint_graph_constant_folding": False}
+    settings = settings | {"fx_graph_cache": False}
     with ExitStack() as stack:
         for owner, name, value in (
             (graph.GraphLowering, "compile_to_module", leave),

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
+from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.rewrites import COMPILED_REWRITES
+from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
 
@@ -47,3 +49,25 @@ def test_erfinv_is_accurate_over_every_value_that_noise_can_take():
     torch.testing.assert_close(
         COMPILED_REWRITES[torch.ops.aten.erfinv.default](x), x.double().erfinv().float(), rtol=1e-6, atol=0
     )
+
+
+def test_a_column_times_ones_is_read_with_its_own_stride():
+    """A loss's gradient starts as ones, and a run's settings are columns. Evidential's penalty has both."""
+
+    def penalties(settings, rows):
+        return [(torch.ones(4) * settings[:, 3])[:, None] * rows]
+
+    example = [torch.arange(20.0).view(4, 5), torch.ones(4, 64)]
+    torch.testing.assert_close(compile_graph(trace(penalties, example), example)(*example)[0], penalties(*example)[0])
+
+
+@pytest.mark.parametrize("hidden", [(4,), (40, 40)], ids=["lanes", "rows"])
+def test_a_wrongly_compiled_step_is_named_and_not_used(hidden, tmp_path, monkeypatch, caplog):
+    def swapping_networks(graph, example):
+        return lambda *tensors: [output.flip(-1 if len(hidden) == 1 else 0) for output in graph(*tensors)]
+
+    monkeypatch.setattr("uqjobs.stacking.programs.compile_graph", swapping_networks)
+    monkeypatch.setattr("uqjobs.training.packs._instead", {})
+    monkeypatch.setattr("uqjobs.training.programs._kept", {})
+    assert set(train(small("single", hidden=hidden, epochs=1), tmp_path, compiled=True)["path"]) == {"eager"}
+    assert "differ from the plain step's" in caplog.text

@@ -87,9 +87,9 @@ def test_a_users_network_need_not_know_its_device(expression, path, on_gpu, tmp_
 @pytest.mark.parametrize(
     ("fault", "compiled", "path", "cause"),
     [
-        ("wrong kernel", True, "graph", "differ from the CPU's"),
+        ("wrong kernel", True, "graph", "differ from the plain step's"),
         ("no capture", False, "eager", "during capture"),
-        ("wrong replay", False, "eager", "differ from the CPU's"),
+        ("wrong replay", False, "eager", "differ from the plain step's"),
     ],
 )
 def test_a_faulty_program_is_named_and_not_used(fault, compiled, path, cause, tmp_path, monkeypatch, caplog):

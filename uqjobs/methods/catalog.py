@@ -237,7 +237,7 @@ class BayesianSettings(MixtureSettings):
         return super().unused() | ({"beta"} if self.objective == "elbo" else {"kl_weight", "prior_std"})
 
 
-@built_in("Evidential", "deep evidential regression", revision=1, loss_work=55)
+@built_in("Evidential", "deep evidential regression", revision=2, loss_work=55)
 class EvidentialSettings(MethodSettings):
     method: Literal["evidential"] = "evidential"
     lam: NonNegativeFloat = 0.01  # the weight of the penalty on evidence

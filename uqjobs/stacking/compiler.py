@@ -33,6 +33,8 @@ OPTIONS = {
     "pattern_matcher": False,  # its patterns are for attention and take seconds to prepare
     "cpp_cache_precompile_headers": False,  # 160 MB in a shared folder, which only repay a fifth call of the compiler
     "size_asserts": False,  # `Stacked` picks each program by its shapes
+    # It takes `1 * x` for x even where x has gaps, and `_store` would then read the wrong values.
+    "joint_graph_constant_folding": False,
 }
 # Otherwise reductions are chosen by timing, and a run that resumes on another node could round differently.
 CUDA_OPTIONS = {"deterministic": True}

@@ -80,7 +80,7 @@ class BlockPlan:
 class Stacked:
     """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs at the next call.
 
-    `trial_calls` makes up arguments like the example's, on which each GPU program is verified before it is used.
+    `trial_calls` makes up arguments like the example's, on which each compiled or GPU program is verified first.
     """
 
     def __init__(
@@ -101,14 +101,26 @@ class Stacked:
             return self._build(example)
         try:
             program = self._build(example)
-            if self.trial_calls and self.plan.device == "cuda":
-                calls = self.trial_calls(self.function, example)
-                verify(program, self.function, calls, example, recurrent=self.recurrent, rounded=self.plan.bfloat16)
+            if self.trial_calls:
+                self._verify(program, example, self.trial_calls)
         except (torch.OutOfMemoryError, InputError):
             raise
         except Exception as error:  # compilers and drivers have no common base class for their errors
             raise PathFailed(self.plan.path, error) from error
         return program
+
+    def _verify(self, program: Program, example: Sequence[Tensor], trial_calls: TrialCalls) -> None:
+        plan = self.plan
+
+        def by_network(*tensors: Tensor) -> Sequence[Tensor]:
+            if not plan.in_lanes:
+                return program(*tensors)
+            laid_out = (torch.empty_like(like).copy_(plan.arrange(t)) for t, like in zip(tensors, example, strict=True))
+            return [plan.restore(output) for output in program(*laid_out)]
+
+        restored = [plan.restore(tensor) for tensor in example]
+        calls = trial_calls(self.function, restored)
+        verify(by_network, self.function, calls, restored, recurrent=self.recurrent, rounded=plan.bfloat16)
 
     def _build(self, example: Sequence[Tensor]) -> Program:
         plan = self.plan

@@ -1,4 +1,4 @@
-"""Try a GPU, and compare each of its programs with the plain function on the CPU, before any run depends on them."""
+"""Try a GPU, and compare a compiled or GPU program with the plain function on the CPU, before a run depends on it."""
 
 from collections.abc import Sequence
 
@@ -57,7 +57,7 @@ def _compare(found: Tensor, expected: Tensor, before: Tensor, typical: float, la
     beyond_rounding = ((found - expected).norm(dim=1) - ROUNDING * expected.norm(dim=1)).clamp(min=0)
     errors = beyond_rounding / (expected - before).norm(dim=1).clamp(min=1e-30)
     if errors.median() > typical or errors.max() > largest:
-        raise Mismatch(f"its results differ from the CPU's by a relative {errors.max():.2g}")
+        raise Mismatch(f"its results differ from the plain step's by a relative {errors.max():.2g}")
 
 
 def gpu_fault(index: int = 0) -> str | None:
