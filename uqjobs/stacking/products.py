@@ -80,10 +80,15 @@ def has_bfloat16(device: Device) -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
+def _as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A rewrite's `to` would be recorded as it stands, and its signature says that it may be a view."""
+    return aten._to_copy.default(tensor, dtype=dtype)
+
+
 def product_rewrites(device: Device, bfloat16: bool = False) -> Rewrites:
     def multiply(left: Tensor, right: Tensor) -> Any:
         if bfloat16 and left.dtype == torch.float32 and min(*left.shape[-2:], right.shape[-1]) >= LEAST_ROUNDED:
-            return (left.bfloat16() @ right.bfloat16()).float()
+            return _as_type(_as_type(left, torch.bfloat16) @ _as_type(right, torch.bfloat16), torch.float32)
         # Every one-output layer's gradient has such a product. A BLAS is slow at it, and on a GPU torch's own kernel
         # needs a C compiler.
         if left.shape[-1] == 1:
