@@ -1,5 +1,6 @@
 """uqjobs's side of the step benchmark: the training loop on one pack, without scoring or writing."""
 
+from math import gcd
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,8 +20,11 @@ def trainers(case, *overrides, skipped_paths=0):
         sweep = case.sweep(write_table(case.shape, Path(name, "table.csv")))
         folder, (group,) = prepare(sweep, Path(name), *overrides, device=case.device)
         options = Options(case.device, PATHS[case.device][skipped_paths], planned=group.planned)
-        # On a CPU, one block of each member shows the speed of any more.
-        most = group.most if case.device == "cuda" else PackInputs(folder, group.runs[:1], options).programs.plan.width
+        most = group.most
+        if case.device == "cpu":  # as much of a pack as fills whole blocks in about a second
+            width = PackInputs(folder, group.runs[:1], options).programs.plan.width
+            filling = width // gcd(width, case.members)
+            most = filling * max(1, int(min(most, 1 / group.seconds_per_run) // filling))
         inputs = PackInputs(folder, group.runs[:most], options)
     assert (inputs.sizes.train, inputs.sizes.validation) == (case.shape.rows, case.shape.held_out)
     assert (inputs.timeline.steps, len(inputs.timeline.stops)) == (case.steps, case.evaluations)

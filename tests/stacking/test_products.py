@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from tests.training.harness import metrics_of, small, train
-from uqjobs.stacking import products
-from uqjobs.stacking.products import product, product_rewrites
+from uqjobs.stacking.products import product, product_calls, product_rewrites
 from uqjobs.store.results import load_predictions
 from uqjobs.training.programs import forget_programs
 
@@ -20,7 +19,9 @@ def layouts(*shape):
     return [values, values.mT.contiguous().mT, padded, padded.mT.contiguous().mT, values[..., :1, :].expand(shape)]
 
 
-@pytest.mark.parametrize("sizes", [(40, 30, 5), (200, 150, 170), (256, 300, 256)], ids=["narrow", "numpy", "oneDNN"])
+@pytest.mark.parametrize(
+    "sizes", [(40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000)], ids=["small", "whole", "tall", "wide"]
+)
 @pytest.mark.parametrize("networks", [(), (2,)], ids=["one", "stacked"])
 def test_a_product_is_right_in_any_layout(sizes, networks):
     rows, inner, columns = sizes
@@ -30,19 +31,16 @@ def test_a_product_is_right_in_any_layout(sizes, networks):
         torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
 
 
-def test_onednn_is_given_dense_operands_only(monkeypatch):
-    """Otherwise it takes its reference loop, which is a hundred times slower."""
-    dense = []
-
-    def noted(rows, weight):
-        dense.append(rows.is_contiguous() and (weight.is_contiguous() or weight.T.is_contiguous()))
-        return rows @ weight.T
-
-    monkeypatch.setattr(products, "onednn_linear", noted)
-    for left, right in combinations(layouts(256, 300), layouts(300, 256)):
-        product(left, right)
-        product(right.T, left.T)
-    assert dense == [True] * 50
+def test_numpy_is_given_only_what_its_blas_takes():
+    """Otherwise it may take a plain loop, which is a hundred times slower."""
+    for left, right in combinations(layouts(300, 260), layouts(260, 40)):
+        calls = product_calls(left, right, torch.empty(300, 40))
+        operands = [array for call in calls if call.func is np.matmul for array in call.args]
+        assert operands
+        for array in operands:
+            (inner, length), (outer, _) = sorted(zip(array.strides, array.shape, strict=True))
+            assert inner == 4
+            assert outer >= 4 * length
 
 
 def test_a_networks_product_does_not_depend_on_its_block():

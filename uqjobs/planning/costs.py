@@ -13,6 +13,7 @@ from uqjobs.methods.networks.settings import TabularSettings, count_numbers
 from uqjobs.stacking.devices import LANES, UNROLLED, Device, fitted_width
 
 GPU_BLOCK_FLOATS = 2**27
+PREDICTIONS_WORTH_COMPILING = 2**25  # floats in one pass of all a sweep's networks; a hundred such then save a second
 
 
 class Rates(NamedTuple):
@@ -24,8 +25,8 @@ class Rates(NamedTuple):
 
 
 RATES = {
-    ("cpu", False): Rates(1.2e-11, 1.3e-9, 2.5e-4),
-    ("cpu", True): Rates(1.2e-11, 2.2e-10, 3e-5),
+    ("cpu", False): Rates(1.2e-11, 7.5e-10, 7e-5),
+    ("cpu", True): Rates(1.2e-11, 2.2e-10, 1e-5),
     ("cuda", False): Rates(3e-14, 1.5e-11, 1e-4),
     ("cuda", True): Rates(3e-14, 7.5e-12, 2.5e-5),
 }
@@ -75,6 +76,10 @@ class Workload:
         if networks is None or (device == "cpu" and not compiled):
             return most
         return fitted_width(most, networks, LANES if self.in_lanes(device, compiled) else 1)
+
+    def repays_compiled_predictions(self, networks: int | None) -> bool:
+        """On a CPU, where the step is compiled anyway. `networks` counts each of an evaluation's passes."""
+        return networks is None or networks * self.floats > PREDICTIONS_WORTH_COMPILING
 
     def _widest(self, device: Device, compiled: bool) -> int:
         """Enough to hide a call's overhead, and few enough for the cache or the memory."""

@@ -27,9 +27,9 @@ HEAD_WORK = {"gaussian": 15, "student_t": 55, "quantile": 60, "mixture": 70, "cr
 
 IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
-COMPILE_SECONDS = {"cpu": 5.0, "cuda": 20.0}  # for a shape that is not in the cache; one that is takes next to none
+COMPILE_SECONDS = {"cpu": 6.0, "cuda": 20.0}  # for a shape that is not in the cache; one that is takes next to none
 COMPILER_IMPORT_SECONDS = 3.0
-COLD_SHARE = 0.5  # compiling must save this share of what it costs with an empty cache
+COLD_SHARE = 0.25  # compiling must save this share of what it costs with an empty cache
 
 
 @dataclass(frozen=True)

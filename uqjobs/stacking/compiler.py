@@ -18,7 +18,7 @@ from torch import Tensor, fx
 from uqjobs.stacking import compile_cache
 from uqjobs.stacking.cache_keys import key_of
 from uqjobs.stacking.cpp_library import library_source
-from uqjobs.stacking.detached import attach, detach
+from uqjobs.stacking.detached import Attached, detach
 from uqjobs.stacking.devices import UNROLLED
 from uqjobs.stacking.torch_internals import (
     first_call,
@@ -61,7 +61,7 @@ def compile_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> Program:
     entry = Entry(*pickle.loads(kept)) if (kept := compile_cache.read(key)) else Entry(None, {})
     if entry.detached:
         with suppress(ImportError):  # it was built where the system's libraries were newer
-            return attach(entry.detached)
+            return Attached(entry.detached)
     store_reused_values(graph, example)
     try:
         program, built = _build(graph, example, entry.files, one_library=not on_gpu)
@@ -91,7 +91,7 @@ def _build(
         call, constants = generated
         if not example[0].is_cuda:
             with suppress(Exception):  # another version of torch may generate what cannot be detached
-                attached = attach(detached := detach(call, constants, folder))
+                attached = Attached(detached := detach(call, constants, folder))
                 found, expected = (each(*map(Tensor.clone, example)) for each in (attached, program))
                 torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
                 return attached, Entry(detached, {})

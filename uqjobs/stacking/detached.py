@@ -12,11 +12,12 @@ from pkgutil import resolve_name
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from uqjobs.stacking.compile_cache import scratch_folder
+from uqjobs.stacking.replay import recorded_kernel
 from uqjobs.stacking.torch_internals import load_kernels
-from uqjobs.stacking.tracing import Program
 
 
 def detach(call: Any, constants: Sequence[Tensor], built_in: Path) -> bytes:
@@ -35,18 +36,23 @@ def detach(call: Any, constants: Sequence[Tensor], built_in: Path) -> bytes:
         if isinstance(value, BuiltinFunctionType):
             library = Path(getattr(value.__self__, "__file__", ""))
             if library.is_relative_to(built_in):
-                return _OnLoading(getattr, loaded(library), value.__name__)
-        return value
+                return _OnLoading(_kernel, loaded(library), value.__name__)
+        return _allocate if name == "empty_strided_cpu" else value
 
     used = {name: portable(name, namespace[name]) for name in code.co_names if name in namespace}
     return pickle.dumps((marshal.dumps(code), used, isinstance(call, MethodType), list(constants)))
 
 
-def attach(detached: bytes) -> Program:
-    code, namespace, is_method, constants = pickle.loads(detached)
-    function = FunctionType(marshal.loads(code), namespace)
-    call = MethodType(function, SimpleNamespace()) if is_method else function
-    return lambda *tensors: call([*constants, *tensors])
+class Attached:
+    """Unlike Inductor's own program, it can be recorded for a replay."""
+
+    def __init__(self, detached: bytes) -> None:
+        code, namespace, is_method, self.constants = pickle.loads(detached)
+        function = FunctionType(marshal.loads(code), namespace)
+        self.call = MethodType(function, SimpleNamespace()) if is_method else function
+
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        return self.call([*self.constants, *tensors])
 
 
 class _OnLoading:
@@ -57,6 +63,15 @@ class _OnLoading:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.call
+
+
+def _kernel(library: ModuleType, name: str) -> Callable[..., None]:
+    return recorded_kernel(getattr(library, name))
+
+
+def _allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """A recording does not see Inductor's own function."""
+    return torch.empty_strided(shape, strides, dtype=dtype)
 
 
 def _load_library(library: bytes) -> ModuleType:

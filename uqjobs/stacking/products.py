@@ -1,25 +1,32 @@
-"""Matrix products, each by the library that is fastest for it.
+"""Matrix products, each by the route that is fastest for it.
 
-torch's own go through MKL, which uses the widest vectors on Intel's processors only. numpy's BLAS and oneDNN use them
-on all. They take each network's product apart, so it rounds the same in a block of any width.
+torch's own go through MKL, which uses the widest vectors on Intel's processors only. numpy's BLAS uses them on all. It
+takes each network's product apart, so that rounds the same in a block of any width.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqjobs.stacking.devices import Device
-from uqjobs.stacking.torch_internals import onednn_linear
+from uqjobs.stacking.devices import LANES, Device
 from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
 
-LARGE = 2**24  # multiplications, for one network; from here on oneDNN earns back its start-up
+BoundCall = Callable[[], object]
+
+# OpenBLAS first copies the operands of a product with more multiplications, and of any with only the right one
+# transposed. That pays only if each value is then used many times.
+UNCOPIED = 10**6
+FEW_USES = 128
 LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
 BLAS_TYPES = (torch.float32, torch.float64)
+
+COMPOSITES: dict[Any, Callable[..., Tensor]] = {}
 
 _library = torch.library.Library("uqjobs", "DEF")
 
@@ -41,36 +48,65 @@ def as_operator(function: Callable[..., Tensor], schema: str, meta: Callable[...
     return operator
 
 
+def as_composite(function: Callable[..., Tensor], schema: str, meta: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """An operator whose function only calls others, which a replay takes one by one."""
+    COMPOSITES[operator := as_operator(function, schema, meta)] = function
+    return operator
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, with equal leading axes and no gradient."""
-    if not left.is_cpu or left.dtype not in BLAS_TYPES:
-        return left @ right
-    result = _empty_product(left, right)
-    is_large = left.shape[-2:].numel() * right.shape[-1] >= LARGE
-    if is_large and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        operands = (each.reshape(-1, *each.shape[-2:]) for each in (result, left, right))
-        for one, rows, columns in zip(*operands, strict=True):
-            # oneDNN is a hundred times slower on an operand with gaps between its rows.
-            weight = columns.mT if columns.is_contiguous() else columns.mT.contiguous()
-            one.copy_(onednn_linear(rows.contiguous(), weight))
-        return result
-    with np.errstate(all="ignore"):  # a diverged run is found by its values
-        np.matmul(_for_blas(left), _for_blas(right), out=result.numpy())
-    return result
+    return PRODUCT(left, right) if left.is_cpu and left.dtype in BLAS_TYPES else left @ right
 
 
-def _for_blas(matrices: Tensor) -> np.ndarray:
+def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[BoundCall]:
+    """Calls that compute the product of whatever these tensors then hold."""
+    calls: list[BoundCall] = []
+
+    def by_rows(matrices: np.ndarray) -> np.ndarray:
+        calls.append(partial(np.copyto, copy := result.new_empty(matrices.shape).numpy(), matrices))
+        return copy
+
+    first, second, out = (each.numpy(force=True) for each in (left, right, result))
+    first, second = (each if _suits_blas(each) else by_rows(each) for each in (first, second))
+    (rows, inner), columns = first.shape[-2:], second.shape[-1]
+    is_transposed = _is_by_rows(first) and not _is_by_rows(second)
+    if is_transposed and rows >= FEW_USES >= 2 * inner and columns > 4:  # small weights, and many rows
+        second, is_transposed = by_rows(second), False
+    # A narrow product is cut along its long side, into parts that are not copied and that fill whole vectors.
+    narrow, long = sorted((rows, columns))
+    length = UNCOPIED // max(inner * narrow * LANES, 1) * LANES
+    if not length or narrow > (FEW_USES // 4 if is_transposed else FEW_USES):
+        return [*calls, partial(np.matmul, first, second, out)]
+    for start in range(0, long, length):
+        part = slice(start, start + length)
+        down, across = (part, slice(None)) if rows >= columns else (slice(None), part)
+        calls.append(partial(np.matmul, first[..., down, :], second[..., across], out[..., down, across]))
+    return calls
+
+
+def _is_by_rows(matrices: np.ndarray) -> bool:
+    return matrices.strides[-1] == matrices.itemsize and matrices.strides[-2] >= matrices.shape[-1] * matrices.itemsize
+
+
+def _suits_blas(matrices: np.ndarray) -> bool:
     """Given any other strides, numpy may fall back on a plain loop."""
-    *_, down, across = matrices.stride()
-    suits = (across == 1 and down >= matrices.shape[-1]) or (down == 1 and across >= matrices.shape[-2])
-    return (matrices if suits else matrices.contiguous()).numpy(force=True)
+    return _is_by_rows(matrices) or _is_by_rows(matrices.mT)
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    result = _empty_product(left, right)
+    with np.errstate(all="ignore"):  # a diverged run is found by its values
+        for call in product_calls(left, right, result):
+            call()
+    return result
 
 
 def _empty_product(left: Tensor, right: Tensor) -> Tensor:
     return left.new_empty(*left.shape[:-1], right.shape[-1])
 
 
-_product = as_operator(product, "product(Tensor left, Tensor right) -> Tensor", _empty_product)
+PRODUCT = as_operator(_multiply, "product(Tensor left, Tensor right) -> Tensor", _empty_product)
 
 
 def has_bfloat16(device: Device) -> bool:
@@ -93,7 +129,7 @@ def product_rewrites(device: Device, bfloat16: bool = False) -> Rewrites:
         # needs a C compiler.
         if left.shape[-1] == 1:
             return left * right
-        return _product(left, right) if device == "cpu" and left.dtype in BLAS_TYPES else NotImplemented
+        return PRODUCT(left, right) if device == "cpu" and left.dtype in BLAS_TYPES else NotImplemented
 
     def with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
         result = NotImplemented if scales else multiply(left, right)

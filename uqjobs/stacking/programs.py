@@ -10,9 +10,11 @@ from torch import Tensor, fx
 from uqjobs.errors import InputError, first_line
 from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
+from uqjobs.stacking.detached import Attached
 from uqjobs.stacking.devices import LANES, Device, fitted_width
 from uqjobs.stacking.lanes import InLanes
 from uqjobs.stacking.products import product_rewrites
+from uqjobs.stacking.replay import replayed
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
 from uqjobs.stacking.torch_internals import below_autograd
 from uqjobs.stacking.tracing import Program, move_to, simplify, trace
@@ -137,7 +139,10 @@ class Stacked:
         stacked = simplify(trace(stacked_function, example, product_rewrites(plan.device, plan.bfloat16)))
         stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel
         program = compile_graph(stacked, example) if plan.compiled else _without_autograd(stacked.forward)
-        return CudaGraph(program, example, recurrent=self.recurrent) if "graph" in plan.path else program
+        if "graph" in plan.path:
+            return CudaGraph(program, example, recurrent=self.recurrent)
+        can_be_recorded = plan.device == "cpu" and (isinstance(program, Attached) or not plan.compiled)
+        return replayed(program, example, recurrent=self.recurrent) if can_be_recorded else program
 
     def _single_graph(self, example: Sequence[Tensor]) -> fx.GraphModule:
         shapes = tuple(tensor.shape for tensor in example)

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from operator import attrgetter
@@ -45,16 +46,29 @@ def in_place_call(operator: Operator) -> Callable[..., Any] | None:
     return operator._op if operator._schema.is_mutable else None
 
 
+def python_function(operator: Operator) -> Any:
+    """The function of the same name that parses its arguments in C++, or None."""
+    name = operator.overloadpacket.__name__
+    return getattr(torch._C._VariableFunctions, name, None) or getattr(torch._C._nn, name, None)
+
+
+@cache
+def out_overload(operator: Operator) -> tuple[Callable[..., Any], str] | None:
+    """The operator's form that writes its result to one more argument, and that argument's name."""
+    taken = [(argument.name, argument.type) for argument in operator._schema.arguments]
+    for other in (getattr(operator.overloadpacket, name) for name in operator.overloadpacket.overloads()):
+        arguments = other._schema.arguments
+        if arguments and arguments[-1].is_out and [(each.name, each.type) for each in arguments[:-1]] == taken:
+            return other._op, arguments[-1].name
+    return None
+
+
 def was_written(tensor: Tensor) -> bool:
     return bool(tensor._version)
 
 
 def parent_started_cuda() -> bool:
     return torch.cuda._is_in_bad_fork()
-
-
-def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from uqjobs.stacking.products import as_operator, product
+from uqjobs.stacking.products import as_composite, product
 from uqjobs.stacking.programs import aligned
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.weights import Slots
@@ -159,6 +159,6 @@ def _newton_schulz(matrices: Tensor) -> Tensor:
 
 
 # As one operator, or the compiler would build a kernel between every two of its products, at a second each.
-_orthogonalised = as_operator(
+_orthogonalised = as_composite(
     _newton_schulz, "orthogonalised(Tensor matrices) -> Tensor", lambda m: m.new_empty(m.shape)
 )

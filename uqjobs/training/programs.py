@@ -85,11 +85,11 @@ class Programs:
 
     def predictor(self, rows: int) -> Stacked:
         """Predicts so many rows at a time. Memory sets the width of a GPU's blocks, so more rows make them narrower."""
-        plan = (
-            self._plan(rows, places=EVALUATION_PASSES if self.method.draws else 1)
-            if self.plan.device == "cuda"
-            else self.plan
-        )
+        plan, places = self.plan, EVALUATION_PASSES if self.method.draws else 1
+        if plan.device == "cuda":
+            plan = self._plan(rows, places=places)
+        elif plan.compiled and not self._workload(rows).repays_compiled_predictions(self._networks(places)):
+            plan = self._plan(rows, eager=True)
         return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trials))
 
     def enter(self, block: Block, keys: Tensor) -> None:
@@ -103,10 +103,12 @@ class Programs:
         if options.path == "single":
             return BlockPlan(options.device, 1, options.path)
         options = replace(options, path="eager") if eager else options
-        networks = options.planned and options.planned * self.method.networks * places
-        width = max(1, workload.width(options.device, options.compiled, networks) // options.narrowing)
+        width = max(1, workload.width(options.device, options.compiled, self._networks(places)) // options.narrowing)
         in_lanes = workload.in_lanes(options.device, options.compiled) and options.narrowing == 1
         return BlockPlan(options.device, width, options.path, in_lanes)
+
+    def _networks(self, places: int) -> int | None:
+        return self.options.planned and self.options.planned * self.method.networks * places
 
     def _model(self, key: int) -> nn.Module:
         return build(self.method, self.network, key)

@@ -1,0 +1,124 @@
+"""A replay gives the bits of the program that it recorded, on other values too."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.training.harness import FIVE, metrics_of, small, table, train
+from uqjobs.stacking import programs
+from uqjobs.stacking.replay import Replay, replayed
+from uqjobs.training.programs import forget_programs
+
+CONSTANT = torch.arange(7.0)
+
+
+def in_place(a, b):
+    total = torch.zeros_like(a)
+    total.add_(a)
+    total[0].mul_(b[1])
+    return [total * 2]
+
+
+def reusing_a_filled_buffer(a, b):
+    ones = torch.ones(a.shape)
+    first = ones + a
+    ones.copy_(b)
+    return [first, ones * 3]
+
+
+FUNCTIONS = {
+    "arithmetic": lambda a, b: [(a * 0.1 + b) / 3 - a / b, 1 - a, -b, torch.add(a, b, alpha=0.3)],
+    "integers": lambda a, b: [((a * 1e6).int() * 0x2C1B3C6D >> 15) ^ (b * 1e6).int() | 1, (a * 9).int() / 4],
+    "mixed types": lambda a, b: [
+        a * b.double(),
+        (a * 9).int() * 0.3,
+        (a * 9).int() >= 2.5,
+        (a > b) * a,
+        (a < 0.1).float(),
+    ],
+    "views": lambda a, b: [a.T[1:3] + b.T[::2][:2], a[:, None].expand(-1, 3, -1).reshape(-1), a[1], b],
+    "constants": lambda a, b: [a + (CONSTANT * 2).exp(), torch.ones_like(a) * b, CONSTANT + 1],
+    "several results": lambda a, b: [*a.sort(1), F.layer_norm(b, (7,)), torch.cat([a, b], 1).relu().mean(0)],
+    "in place": in_place,
+    "reusing a filled buffer": reusing_a_filled_buffer,
+}
+
+
+def draw(seed, rows=5):
+    return list(torch.randn(2, rows, 7, generator=torch.Generator().manual_seed(seed)))
+
+
+@pytest.mark.parametrize("rows", [5, 1000], ids=["numpy", "torch"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_what_was_recorded_on_ones_holds_for_any_values(name, rows):
+    replay = Replay(FUNCTIONS[name], [torch.ones(rows, 7)] * 2, recurrent=False)
+    found = [replay(*draw(seed, rows)) for seed in range(3)]  # earlier results must outlast later calls
+    torch.testing.assert_close(found, [FUNCTIONS[name](*draw(seed, rows)) for seed in range(3)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda a, b, x: [a * x + b, b - a],
+        lambda a, b, x: [b, a],
+        lambda a, b, x: [a + x] * 2,
+        lambda a, b, x: [(a.T * x.T).contiguous().T],
+        lambda a, b, x: [torch.cat([a, b * x])[5:], torch.zeros_like(b)],
+    ],
+    ids=["usual", "swapped", "shared", "transposed", "part"],
+)
+def test_state_is_carried_and_can_start_again(step):
+    replay, start = Replay(step, [*draw(0), draw(1)[0]], recurrent=True), draw(2)
+    for steps in (3, 1, 2):
+        found, expected = list(start), list(start)
+        for x in (draw(seed)[0] for seed in range(steps)):
+            for state, function in ((found, replay), (expected, step)):
+                updated = function(*state, x)
+                state[: len(updated)] = updated
+            torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(start, draw(2), rtol=0, atol=0)
+
+
+def test_temporaries_share_memory():
+    def chain(a):
+        for _ in range(20):
+            a = a.sin()
+        return [a]
+
+    calls = Replay(chain, draw(0)[:1], recurrent=False).now.calls
+    assert len({call.keywords["out"].data_ptr() for call in calls}) == 3
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a, b: [(torch.complex(a, b).conj() * a).imag], lambda a, b: [a.to_sparse().to_dense() + b]]
+)
+def test_tensors_that_are_more_than_views_are_not_replayed(function):
+    assert replayed(function, draw(0), recurrent=False) is function
+
+
+def test_threads_and_inference_mode_get_their_own_results():
+    function = FUNCTIONS["several results"]
+    with torch.inference_mode():
+        replay = Replay(function, draw(0, 1000), recurrent=False)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda seed: replay(*draw(seed, 1000)), range(40)))
+    torch.testing.assert_close(found, [function(*draw(seed, 1000)) for seed in range(40)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", ["lanes", "mlp", "tabular", "compiled"])
+def test_training_is_replayed_and_the_same_as_without(model, tmp_path, monkeypatch):
+    hidden = {"lanes": (2,), "mlp": (16,)}.get(model, (40, 40))
+    sweep = small({name: {} for name in FIVE[: 1 if model == "compiled" else None]}, hidden=hidden, epochs=3)
+    if model == "tabular":
+        sweep |= {"data": table(tmp_path), "model": {"kind": "tabular", "hidden": [16, 16]}}
+    results = []
+    for name, wrap in {"replayed": Replay, "plain": lambda program, *_, **__: program}.items():
+        forget_programs()
+        monkeypatch.setattr(programs, "replayed", wrap)
+        results.append(train(sweep, tmp_path / name, compiled=model == "compiled"))
+        assert set(results[-1]["path"]) == {"compiled" if model == "compiled" else "eager"}
+    forget_programs()
+    np.testing.assert_array_equal(*map(metrics_of, results))

@@ -1,0 +1,201 @@
+"""Replay a CPU program on buffers that never move, as a CUDA graph does on a GPU.
+
+One call is recorded. What is left of it is a flat list of kernels and their arguments: views are made once, nothing is
+allocated, and the state passes back and forth between two sets of buffers without a copy.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, UntypedStorage
+
+from uqjobs.stacking.bound_calls import Binder, are_equal, as_it_stands, binder_for
+from uqjobs.stacking.products import COMPOSITES, BoundCall
+from uqjobs.stacking.torch_internals import OperatorMode, below_autograd, in_place_call, tree_leaves, tree_map_only
+from uqjobs.stacking.tracing import Program
+
+aten = torch.ops.aten
+
+ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.new_empty.default, aten.empty_like.default)
+
+FILLS = (aten.ones_like.default, aten.zeros_like.default, aten.new_zeros.default)  # they read only a shape
+
+_active: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
+
+
+class CannotReplay(Exception):
+    """A tensor is more than a view of memory, or the replay gives other bits than the program."""
+
+
+def replayed(program: Program, example: Sequence[Tensor], *, recurrent: bool) -> Program:
+    with suppress(CannotReplay):
+        return Replay(program, example, recurrent=recurrent)
+    return program
+
+
+def recorded_kernel(kernel: Callable[..., None]) -> Callable[..., None]:
+    """A compiled kernel is no operator, so it has to tell a recording that it ran."""
+
+    def call(*tensors: Tensor) -> None:
+        if recording := _active.get():
+            recording.add(as_it_stands(kernel), tensors, {})
+        kernel(*tensors)
+
+    return call
+
+
+class _Turn(NamedTuple):
+    inputs: list[Tensor]
+    calls: list[BoundCall]
+    outputs: list[Tensor]
+
+
+class Replay:
+    """With `recurrent`, the outputs take the place of the leading inputs, and hold until the next call."""
+
+    def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
+        inputs, recording = [tensor.clone() for tensor in example], _Recording()
+        outputs = recording.run(program, inputs, recurrent=recurrent)
+        recording.drop_constant_calls(_storages((inputs, outputs)))
+        expected, homes = [output.clone() for output in outputs], recording.shared_buffers()
+        self.carried = carried = len(outputs) if recurrent else 0
+        self.now = self.next = _Turn(inputs, list(recording.bound(homes)), outputs)
+        if recurrent:
+            before, after = ([tensor.untyped_storage() for tensor in each[:carried]] for each in (inputs, outputs))
+            homes |= zip(before + after, after + before, strict=True)
+            self.next = _Turn(outputs + inputs[carried:], list(recording.bound(homes)), inputs[:carried])
+        self.latest: Sequence[Tensor] = inputs
+        self.lock = Lock()  # a saved model may predict in several threads
+        for _ in (self.now, self.next):
+            if not all(map(are_equal, self(*example), expected)):
+                raise CannotReplay
+        self.latest = inputs
+
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        with self.lock, below_autograd(), np.errstate(all="ignore"):  # a diverged run is found by its values
+            inputs, calls, outputs = self.now
+            for index, (static, tensor, previous) in enumerate(zip(inputs, tensors, self.latest, strict=True)):
+                if tensor is not static and (tensor is not previous or index < self.carried):
+                    static.copy_(tensor)
+            for call in calls:
+                call()
+            self.now, self.next, self.latest = self.next, self.now, tensors
+            return outputs if self.carried else [output.clone() for output in outputs]
+
+
+@dataclass(frozen=True)
+class _View:
+    """A tensor as it was when a call took it."""
+
+    storage: UntypedStorage
+    dtype: torch.dtype
+    layout: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+            raise CannotReplay
+        return cls(tensor.untyped_storage(), tensor.dtype, (tensor.storage_offset(), tensor.shape, tensor.stride()))
+
+    def tensor(self, homes: Mapping[UntypedStorage, UntypedStorage]) -> Tensor:
+        return torch.empty(0, dtype=self.dtype).set_(homes.get(self.storage, self.storage), *self.layout)
+
+
+class _Call(NamedTuple):
+    binder: Binder
+    views: Any  # its arguments
+    reads: set[UntypedStorage]
+    writes: set[UntypedStorage]
+
+
+class _Recording(OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+        self.temporary: set[UntypedStorage] = set()  # allocated by the program, and not an output
+
+    def run(self, program: Program, inputs: Sequence[Tensor], *, recurrent: bool) -> list[Tensor]:
+        token = _active.set(self)
+        try:
+            with self, below_autograd():
+                outputs = list(program(*inputs))
+                if recurrent:
+                    outputs = list(map(self._interchangeable, outputs, inputs))
+        finally:
+            _active.reset(token)
+        self.temporary -= _storages(outputs)
+        return outputs
+
+    def _interchangeable(self, output: Tensor, like: Tensor) -> Tensor:
+        """The output in a buffer of its own, which is laid out as its input's is."""
+        view, wanted = _View.of(output), _View.of(like)
+        fits = view.layout == wanted.layout and view.storage.nbytes() == wanted.storage.nbytes()
+        if not (fits and view.storage in self.temporary):
+            output = torch.empty_like(like).copy_(output)
+        self.temporary.remove(output.untyped_storage())
+        return output
+
+    def add(self, binder: Binder, args: Any, kwargs: Any, *result: Any, reads: bool = True) -> None:
+        """A call without a result may write to any of its arguments."""
+        given, views = _storages((args, kwargs)), tree_map_only(Tensor, _View.of, (args, kwargs, *result))
+        self.calls.append(_Call(binder, views, given if reads else set(), _storages(result) if result else given))
+
+    def drop_constant_calls(self, varying: set[UntypedStorage]) -> None:
+        """What is written once, from nothing that varies, still holds its value from the recording."""
+        writes = Counter(storage for call in self.calls for storage in call.writes)
+        varying = varying | {storage for storage, count in writes.items() if count > 1}
+        calls, self.calls = self.calls, []
+        for call in calls:
+            if call.reads & call.writes or (call.reads | call.writes) & varying:
+                self.calls.append(call)
+                varying |= call.writes
+            else:
+                self.temporary -= call.writes
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in COMPOSITES:
+            with self:
+                return COMPOSITES[func](*args, **kwargs)
+        if call := in_place_call(func):
+            self.add(as_it_stands(call), args, kwargs)
+            return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if made := _storages(result) - _storages((args, kwargs)):  # otherwise it is a view
+            self.temporary |= made
+            if func not in ALLOCATIONS:
+                self.add(binder_for(func, args, kwargs, result), args, kwargs, result, reads=func not in FILLS)
+        return result
+
+    def shared_buffers(self) -> dict[UntypedStorage, UntypedStorage]:
+        """A temporary takes the place of the latest one of its size that has died, which the cache still holds."""
+        used = [
+            dict.fromkeys(
+                v.storage for v in tree_leaves(call.views) if isinstance(v, _View) and v.storage in self.temporary
+            )
+            for call in self.calls
+        ]
+        last_use = {storage: index for index, storages in enumerate(used) for storage in storages}
+        homes: dict[UntypedStorage, UntypedStorage] = {}
+        free: dict[int, list[UntypedStorage]] = defaultdict(list)
+        for index, storages in enumerate(used):
+            for storage in (storage for storage in storages if storage not in homes):
+                homes[storage] = spare.pop() if (spare := free[storage.nbytes()]) else storage
+            for storage in (storage for storage in storages if last_use[storage] == index):
+                free[storage.nbytes()].append(homes[storage])
+        return homes
+
+    def bound(self, homes: Mapping[UntypedStorage, UntypedStorage]) -> Iterator[BoundCall]:
+        for binder, views, *_ in self.calls:
+            yield from binder(*tree_map_only(_View, lambda view: view.tensor(homes), views))
+
+
+def _storages(values: Any) -> set[UntypedStorage]:
+    return {_View.of(value).storage for value in tree_leaves(values) if isinstance(value, Tensor)}
