@@ -59,25 +59,16 @@ def test_what_was_recorded_on_ones_holds_for_any_values(name, rows):
     torch.testing.assert_close(found, [FUNCTIONS[name](*draw(seed, rows)) for seed in range(3)], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        lambda a, b, x: [a * x + b, b - a],
-        lambda a, b, x: [b, a],
-        lambda a, b, x: [a + x] * 2,
-        lambda a, b, x: [(a.T * x.T).contiguous().T],
-        lambda a, b, x: [torch.cat([a, b * x])[5:], torch.zeros_like(b)],
-    ],
-    ids=["usual", "swapped", "shared", "transposed", "part"],
-)
-def test_state_is_carried_and_can_start_again(step):
-    replay, start = Replay(step, [*draw(0), draw(1)[0]], recurrent=True), draw(2)
-    for steps in (3, 1, 2):
-        found, expected = list(start), list(start)
+def test_state_is_carried_and_can_start_again():
+    def step(a, b, x):
+        return list(map(torch.Tensor.copy_, (a, b), (a * x + b, torch.ones_like(b))))
+
+    start = draw(2)
+    replay = Replay(step, [*start, draw(1)[0]], recurrent=True)
+    for steps in (3, 1, 1, 2):
+        found, expected = start, draw(2)
         for x in (draw(seed)[0] for seed in range(steps)):
-            for state, function in ((found, replay), (expected, step)):
-                updated = function(*state, x)
-                state[: len(updated)] = updated
+            found, expected = replay(*found, x), step(*expected, x)
             torch.testing.assert_close(found, expected, rtol=0, atol=0)
     torch.testing.assert_close(start, draw(2), rtol=0, atol=0)
 
@@ -88,7 +79,7 @@ def test_temporaries_share_memory():
             a = a.sin()
         return [a]
 
-    calls = Replay(chain, draw(0)[:1], recurrent=False).now.calls
+    calls = Replay(chain, draw(0)[:1], recurrent=False).calls
     assert len({call.keywords["out"].data_ptr() for call in calls}) == 3
 
 

@@ -62,6 +62,7 @@ def compile_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> Program:
     if entry.detached:
         with suppress(ImportError):  # it was built where the system's libraries were newer
             return Attached(entry.detached)
+    example = [tensor.clone() for tensor in example]  # the graph may write to them
     store_reused_values(graph, example)
     try:
         program, built = _build(graph, example, entry.files, one_library=not on_gpu)

@@ -9,6 +9,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
+from uqjobs.stacking.fixed_inputs import FixedInputs
 from uqjobs.stacking.tracing import Program
 
 WARM_UP_CALLS = 3  # cuBLAS and Triton allocate at their first calls, which a capture forbids
@@ -19,12 +20,11 @@ _streams: list[torch.cuda.Stream] = []  # that graphs have had
 
 
 class CudaGraph:
-    """With `recurrent`, the outputs are written over the leading inputs, and hold until the next call."""
+    """With `recurrent`, the program writes its outputs over its leading inputs, where they hold until the next call."""
 
     def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
         self.program = program  # owns the constants that the kernels read
-        self.inputs = [tensor.clone() for tensor in example]
-        self.recurrent = recurrent
+        self.inputs = FixedInputs(example)
         self.stream = _unused_stream()
         _live.add(self)
         self.graph = torch.cuda.CUDAGraph()
@@ -32,21 +32,16 @@ class CudaGraph:
         # The outer block also restores the current stream after a failed capture, which the inner one does not.
         with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_CALLS):
-                program(*self.inputs)
+                program(*self.inputs.tensors)
             with _no_garbage_collection(), torch.cuda.graph(self.graph, stream=self.stream):
-                self.outputs = list(program(*self.inputs))
-                if recurrent:
-                    self.outputs = [old.copy_(new) for old, new in zip(self.inputs, self.outputs, strict=False)]
+                self.outputs = list(program(*self.inputs.tensors))
         torch.cuda.current_stream().wait_stream(self.stream)
-        self.latest: Sequence[Tensor] = self.inputs
+        self.carried = len(self.outputs) if recurrent else 0
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
-        for static, tensor, previous in zip(self.inputs, tensors, self.latest, strict=True):
-            if tensor is not static and tensor is not previous:
-                static.copy_(tensor)
-        self.latest = tensors
+        self.inputs.fill(tensors, overwritten=self.carried)
         self.graph.replay()
-        return self.outputs if self.recurrent else [output.clone() for output in self.outputs]
+        return self.inputs.tensors[: self.carried] or [output.clone() for output in self.outputs]
 
 
 @contextmanager

@@ -80,7 +80,7 @@ class BlockPlan:
 
 
 class Stacked:
-    """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs at the next call.
+    """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs, perhaps in place.
 
     `trial_calls` makes up arguments like the example's, on which each compiled or GPU program is verified first.
     """
@@ -134,7 +134,9 @@ class Stacked:
             stack = InLanes(graph).run
 
         def stacked_function(*tensors: Tensor) -> list[Tensor]:
-            return _filled(stack(*map(Tensor.contiguous, tensors)), tensors[0], plan)
+            outputs = _filled(stack(*map(Tensor.contiguous, tensors)), tensors[0], plan)
+            # The compiler turns these copies into updates in place, which halves the memory that the optimiser touches.
+            return list(map(Tensor.copy_, tensors, outputs)) if self.recurrent else outputs
 
         stacked = simplify(trace(stacked_function, example, product_rewrites(plan.device, plan.bfloat16)))
         stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel

@@ -1,7 +1,7 @@
 """Replay a CPU program on buffers that never move, as a CUDA graph does on a GPU.
 
-One call is recorded. What is left of it is a flat list of kernels and their arguments: views are made once, nothing is
-allocated, and the state passes back and forth between two sets of buffers without a copy.
+One call is recorded. What is left of it is a flat list of kernels and their arguments, with no views to make and
+nothing to allocate.
 """
 
 from collections import Counter, defaultdict
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from uqjobs.stacking.bound_calls import Binder, are_equal, as_it_stands, binder_for
+from uqjobs.stacking.fixed_inputs import FixedInputs
 from uqjobs.stacking.products import COMPOSITES, BoundCall
 from uqjobs.stacking.torch_internals import OperatorMode, below_autograd, in_place_call, tree_leaves, tree_map_only
 from uqjobs.stacking.tracing import Program
@@ -25,6 +26,7 @@ aten = torch.ops.aten
 
 ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.new_empty.default, aten.empty_like.default)
 
+METHODS = {aten.copy_.default: Tensor.copy_, aten.add_.Tensor: Tensor.add_}  # the same, and quicker to call
 FILLS = (aten.ones_like.default, aten.zeros_like.default, aten.new_zeros.default)  # they read only a shape
 
 _active: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
@@ -51,43 +53,26 @@ def recorded_kernel(kernel: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-class _Turn(NamedTuple):
-    inputs: list[Tensor]
-    calls: list[BoundCall]
-    outputs: list[Tensor]
-
-
 class Replay:
-    """With `recurrent`, the outputs take the place of the leading inputs, and hold until the next call."""
+    """With `recurrent`, the program writes its outputs over its leading inputs, where they hold until the next call."""
 
     def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
-        inputs, recording = [tensor.clone() for tensor in example], _Recording()
-        outputs = recording.run(program, inputs, recurrent=recurrent)
-        recording.drop_constant_calls(_storages((inputs, outputs)))
-        expected, homes = [output.clone() for output in outputs], recording.shared_buffers()
-        self.carried = carried = len(outputs) if recurrent else 0
-        self.now = self.next = _Turn(inputs, list(recording.bound(homes)), outputs)
-        if recurrent:
-            before, after = ([tensor.untyped_storage() for tensor in each[:carried]] for each in (inputs, outputs))
-            homes |= zip(before + after, after + before, strict=True)
-            self.next = _Turn(outputs + inputs[carried:], list(recording.bound(homes)), inputs[:carried])
-        self.latest: Sequence[Tensor] = inputs
+        self.inputs, recording = FixedInputs(example), _Recording()
+        self.outputs = recording.run(program, self.inputs.tensors)
+        self.carried = len(self.outputs) if recurrent else 0
+        expected = [output.clone() for output in self.outputs]
+        recording.drop_constant_calls(_storages(self.inputs.tensors))
+        self.calls = list(recording.bound(recording.shared_buffers()))
         self.lock = Lock()  # a saved model may predict in several threads
-        for _ in (self.now, self.next):
-            if not all(map(are_equal, self(*example), expected)):
-                raise CannotReplay
-        self.latest = inputs
+        if not all(map(are_equal, self(*map(Tensor.clone, example)), expected)):
+            raise CannotReplay
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         with self.lock, below_autograd(), np.errstate(all="ignore"):  # a diverged run is found by its values
-            inputs, calls, outputs = self.now
-            for index, (static, tensor, previous) in enumerate(zip(inputs, tensors, self.latest, strict=True)):
-                if tensor is not static and (tensor is not previous or index < self.carried):
-                    static.copy_(tensor)
-            for call in calls:
+            self.inputs.fill(tensors, overwritten=self.carried)
+            for call in self.calls:
                 call()
-            self.now, self.next, self.latest = self.next, self.now, tensors
-            return outputs if self.carried else [output.clone() for output in outputs]
+            return self.inputs.tensors[: self.carried] or [output.clone() for output in self.outputs]
 
 
 @dataclass(frozen=True)
@@ -121,26 +106,15 @@ class _Recording(OperatorMode):
         self.calls: list[_Call] = []
         self.temporary: set[UntypedStorage] = set()  # allocated by the program, and not an output
 
-    def run(self, program: Program, inputs: Sequence[Tensor], *, recurrent: bool) -> list[Tensor]:
+    def run(self, program: Program, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         token = _active.set(self)
         try:
             with self, below_autograd():
-                outputs = list(program(*inputs))
-                if recurrent:
-                    outputs = list(map(self._interchangeable, outputs, inputs))
+                outputs = program(*inputs)
         finally:
             _active.reset(token)
         self.temporary -= _storages(outputs)
         return outputs
-
-    def _interchangeable(self, output: Tensor, like: Tensor) -> Tensor:
-        """The output in a buffer of its own, which is laid out as its input's is."""
-        view, wanted = _View.of(output), _View.of(like)
-        fits = view.layout == wanted.layout and view.storage.nbytes() == wanted.storage.nbytes()
-        if not (fits and view.storage in self.temporary):
-            output = torch.empty_like(like).copy_(output)
-        self.temporary.remove(output.untyped_storage())
-        return output
 
     def add(self, binder: Binder, args: Any, kwargs: Any, *result: Any, reads: bool = True) -> None:
         """A call without a result may write to any of its arguments."""
@@ -165,7 +139,7 @@ class _Recording(OperatorMode):
             with self:
                 return COMPOSITES[func](*args, **kwargs)
         if call := in_place_call(func):
-            self.add(as_it_stands(call), args, kwargs)
+            self.add(as_it_stands(METHODS.get(func, call)), args, kwargs)
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
         if made := _storages(result) - _storages((args, kwargs)):  # otherwise it is a view

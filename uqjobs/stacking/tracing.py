@@ -37,7 +37,7 @@ def trace(function: Program, example: Sequence[Tensor], rewrites: Rewrites | Non
 
 
 def simplify(module: fx.GraphModule) -> fx.GraphModule:
-    """Drop copies and repeated work from a graph that mutates nothing."""
+    """Drop copies and repeated work from a graph that mutates nothing before its end."""
     first: dict[str, fx.Node] = {}
     for node in list(module.graph.nodes):
         if node.op != "call_function":
