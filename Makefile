@@ -34,6 +34,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.steady
 	$(BIN)/python -m tests.benchmarks.commands
 	$(BIN)/python -m tests.benchmarks.waits
+	$(BIN)/python -m tests.benchmarks.growth
 
 gpu: $(INSTALLED)
 	$(BIN)/uqjobs check --device cuda

@@ -13,10 +13,12 @@ from uqjobs.stacking.rewrites import COMPILED_REWRITES
 from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
+from uqjobs.training.programs import Options, Programs
 
 
 @pytest.mark.parametrize("method", [name if name == "bayesian" else pytest.param(name, marks=SOAK) for name in FIVE])
-def test_a_seed_is_the_same_in_any_lane_and_close_to_eager(method, tmp_path):
+def test_a_seed_is_the_same_in_any_lane_and_close_to_eager(method, tmp_path, monkeypatch):
+    monkeypatch.setattr("uqjobs.planning.costs.PREDICTIONS_WORTH_COMPILING", 0)
     sweep = small(method, seeds=70, hidden=(50,))
     packed = train(sweep, tmp_path / "packed", compiled=True)
     assert set(packed["path"]) == {"compiled"}
@@ -25,6 +27,13 @@ def test_a_seed_is_the_same_in_any_lane_and_close_to_eager(method, tmp_path):
     assert train_pack(folder, group.runs[67:68], device="cpu", compiled=True)
     assert_same_metrics(load_runs(folder.root), packed)
     assert_same_metrics(train(sweep, tmp_path / "alone", "seeds=[3]"), packed, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("planned", "path"), [(10, "eager"), (10_000, "compiled")])
+def test_only_a_large_sweep_compiles_its_predictions(planned, path, tmp_path):
+    folder, (group,) = prepare(small("dropout", hidden=(50,)), tmp_path)
+    programs = Programs(group.runs[0], folder.code, Options("cpu", "compiled", planned=planned))
+    assert (programs.step.plan.path, programs.predictor(128).plan.path) == ("compiled", path)
 
 
 def start_training(out, **environment):

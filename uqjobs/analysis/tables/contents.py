@@ -334,7 +334,8 @@ def published_table(findings: Findings, metric: str) -> Table | None:
         *runs_and_lost(rows),
     ]
     note = "Ours: mean ± conventional standard error. The others are means over 20 splits (protein: 5), with other "
-    note += "search spaces and budgets. " + " ".join(f"{method}: {source}." for method, source in SOURCES.items())
+    note += "search spaces and budgets. Stronger results exist, such as TabPFN's. "
+    note += " ".join(f"{method}: {source}." for method, source in SOURCES.items())
     return Table(f"{METRICS[metric].title} beside published results", columns, f"{note} {COUNTS_NOTE}")
 
 
