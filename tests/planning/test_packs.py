@@ -35,6 +35,11 @@ def test_compiling_follows_the_whole_sweep_and_not_what_is_left():
     assert last.compiled and last.planned == 5000
 
 
+def test_the_tabular_network_is_compiled_for_large_sweeps_only():
+    sweep = {"name": "t", "data": {"kind": "cubic"}, "model": {"kind": "tabular"}, "methods": ["ensemble"]}
+    assert [groups(sweep, f"seeds={seeds}")[0].compiled for seeds in (10, 1000)] == [False, True]
+
+
 @settings(derandomize=True, max_examples=200)
 @given(st.sampled_from(["cpu", "cuda"]), st.integers(1, 1024), st.integers(1, 5000))
 def test_blocks_are_as_narrow_as_the_work(device, units, networks):

@@ -69,7 +69,7 @@ class HeadMethod(HeadSettings, Method):
 
     def _read_mixture(self, output: Tensor) -> Prediction:
         """The components start spread over the targets, since ones that start alike part only slowly."""
-        means, scales, logits = output.mT.chunk(3, -2)
+        means, scales, logits = output.mT.contiguous().chunk(3, -2)  # rows last, so that loops vectorise
         starts = [[normal_score((index + 0.5) / self.components)] for index in range(self.components)]
         return Prediction(means + output.new_tensor(starts), self._variance(scales), weights=logits.softmax(-2))
 

@@ -29,6 +29,7 @@ IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
 COMPILE_SECONDS = {"cpu": 6.0, "cuda": 20.0}  # for a shape that is not in the cache; one that is takes next to none
 COMPILER_IMPORT_SECONDS = 3.0
+TABULAR_SAVING = 60.0  # seconds; on a CPU each worker takes 20 to compile that network, and then gains only a third
 COLD_SHARE = 0.25  # compiling must save this share of what it costs with an empty cache
 
 
@@ -161,8 +162,8 @@ class _Packable:
 def _worth_compiling(packables: Iterable[_Packable], device: Device) -> set[Hashable]:
     savings: dict[Hashable, float] = defaultdict(float)
     for each in packables:
-        if device == "cpu" and each.workload.waves:  # its time goes to products and cosines, which compile no faster
-            continue
+        if device == "cpu" and each.workload.waves:
+            savings.setdefault(each.shape, -TABULAR_SAVING)
         savings[each.shape] += each.seconds(each.planned, device, False) - each.seconds(each.planned, device, True)
     cost = COLD_SHARE * COMPILE_SECONDS[device]
     worthwhile = {shape: saving - cost for shape, saving in savings.items() if saving > cost}

@@ -41,6 +41,7 @@ CUDA_OPTIONS = {"deterministic": True}
 CPU_OPTIONS = {
     "cpp.threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
+    "cpp.enable_tiling_heuristics": False,  # or a head's loss is not vectorised, since it reads its outputs with gaps
     "graph_partition": False,  # it serves Inductor's own CUDA graphs, and takes a tenth of the time
     "fx_graph_cache": False,  # the program is kept whole, and this cache's key alone takes a second
     # Left alone, Inductor breaks an unrolled product into several loops with a buffer between them.
@@ -145,7 +146,10 @@ def _distinct(tensor: Tensor) -> int:
 
 
 def _transposes(node: fx.Node) -> bool:
-    return node.target is aten.clone.default and node.all_input_nodes[0].op == "placeholder"
+    if node.target is not aten.clone.default:
+        return False
+    source = node.all_input_nodes[0]
+    return source.op == "placeholder" or source.target in (aten.transpose.int, aten.permute.default)
 
 
 def _is_pointwise(node: fx.Node) -> bool:

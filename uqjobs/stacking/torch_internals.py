@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -125,6 +126,7 @@ def inductor_compile(graph: fx.GraphModule, example: Sequence[Tensor], settings:
     """torch.compile would check guards at every call, and torch._inductor.compile would bypass the cache."""
     # It warns that it could not save what its own cache does not hold.
     logging.getLogger("torch._inductor.standalone_compile").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # it advises less precision than the user asked for
     with import_module("torch._functorch.config").patch(enable_autograd_cache=settings.get("fx_graph_cache", True)):
         return torch._inductor.standalone_compile(
             graph, list(example), dynamic_shapes="from_example_inputs", options={"config_patches": settings}
