@@ -88,7 +88,7 @@ class Workload:
         if self.waves and not compiled:  # its step calls five times as many operators
             return _power_of_two(2**23 // self.floats, 1, 8)
         if not self.in_lanes(device, compiled):
-            return _power_of_two(2**20 // self.floats, 1, 256) if self.floats < 2**18 else 1
+            return _power_of_two(2**20 // self.floats, 4, 256) if self.floats < (2**19 if compiled else 2**18) else 1
         if compiled:
             return _power_of_two(5 * 2**17 // self.floats, LANES, 256)
         return _power_of_two(2**20 // self.floats, 4 * LANES, 512)

@@ -76,7 +76,7 @@ def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[BoundCall
     # A narrow product is cut along its long side, into parts that are not copied and that fill whole vectors.
     narrow, long = sorted((rows, columns))
     length = UNCOPIED // max(inner * narrow * LANES, 1) * LANES
-    if not length or narrow > (FEW_USES // 4 if is_transposed else FEW_USES):
+    if length < 2 * LANES or narrow > (FEW_USES // 4 if is_transposed else FEW_USES):
         return [*calls, partial(np.matmul, first, second, out)]
     for start in range(0, long, length):
         part = slice(start, start + length)
