@@ -43,6 +43,11 @@ FUNCTIONS = {
     "constants": lambda a, b: [a + (CONSTANT * 2).exp(), torch.ones_like(a) * b, CONSTANT + 1],
     "several results": lambda a, b: [*a.sort(1), F.layer_norm(b, (7,)), torch.cat([a, b], 1).relu().mean(0)],
     "in place": in_place,
+    "overlapping operands": lambda a, b: [
+        (c := a[:5, :5].exp()) - c.T + 1,
+        (d := b.sin()) * d[:1] + 1,
+        (a * b).flip(0) + 1,
+    ],
     "reusing a filled buffer": reusing_a_filled_buffer,
 }
 
@@ -80,7 +85,7 @@ def test_temporaries_share_memory():
         return [a]
 
     calls = Replay(chain, draw(0)[:1], recurrent=False).calls
-    assert len({call.keywords["out"].data_ptr() for call in calls}) == 3
+    assert len({call.keywords["out"].data_ptr() for call in calls}) == 2
 
 
 @pytest.mark.parametrize(

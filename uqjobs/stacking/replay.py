@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +26,8 @@ aten = torch.ops.aten
 
 ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.new_empty.default, aten.empty_like.default)
 
-METHODS = {aten.copy_.default: Tensor.copy_, aten.add_.Tensor: Tensor.add_}  # the same, and quicker to call
+# The same as these operators, and quicker to call.
+METHODS: dict[Any, Callable[..., Tensor]] = {aten.copy_.default: Tensor.copy_, aten.add_.Tensor: Tensor.add_}
 FILLS = (aten.ones_like.default, aten.zeros_like.default, aten.new_zeros.default)  # they read only a shape
 
 _active: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
@@ -98,6 +99,18 @@ class _Call(NamedTuple):
     views: Any  # its arguments
     reads: set[UntypedStorage]
     writes: set[UntypedStorage]
+    is_pointwise: bool
+
+    @property
+    def operands(self) -> list[_View]:
+        """The result, if there is one, comes last."""
+        return [view for view in tree_leaves(self.views) if isinstance(view, _View)]
+
+    def can_overwrite(self, storage: UntypedStorage) -> bool:
+        """Whether each element of the result would replace the one that it is computed from."""
+        *given, result = self.operands
+        alike = all(view == replace(result, storage=storage) for view in given if view.storage is storage)
+        return self.is_pointwise and alike and storage.nbytes() == result.storage.nbytes()
 
 
 class _Recording(OperatorMode):
@@ -116,10 +129,12 @@ class _Recording(OperatorMode):
         self.temporary -= _storages(outputs)
         return outputs
 
-    def add(self, binder: Binder, args: Any, kwargs: Any, *result: Any, reads: bool = True) -> None:
+    def add(self, binder: Binder, args: Any, kwargs: Any, *result: Any, operator: Any = None) -> None:
         """A call without a result may write to any of its arguments."""
         given, views = _storages((args, kwargs)), tree_map_only(Tensor, _View.of, (args, kwargs, *result))
-        self.calls.append(_Call(binder, views, given if reads else set(), _storages(result) if result else given))
+        reads, writes = set() if operator in FILLS else given, _storages(result) if result else given
+        is_pointwise = torch.Tag.pointwise in getattr(operator, "tags", ()) and len(writes) == 1
+        self.calls.append(_Call(binder, views, reads, writes, is_pointwise))
 
     def drop_constant_calls(self, varying: set[UntypedStorage]) -> None:
         """What is written once, from nothing that varies, still holds its value from the recording."""
@@ -145,24 +160,23 @@ class _Recording(OperatorMode):
         if made := _storages(result) - _storages((args, kwargs)):  # otherwise it is a view
             self.temporary |= made
             if func not in ALLOCATIONS:
-                self.add(binder_for(func, args, kwargs, result), args, kwargs, result, reads=func not in FILLS)
+                self.add(binder_for(func, args, kwargs, result), args, kwargs, result, operator=func)
         return result
 
     def shared_buffers(self) -> dict[UntypedStorage, UntypedStorage]:
         """A temporary takes the place of the latest one of its size that has died, which the cache still holds."""
-        used = [
-            dict.fromkeys(
-                v.storage for v in tree_leaves(call.views) if isinstance(v, _View) and v.storage in self.temporary
-            )
-            for call in self.calls
-        ]
-        last_use = {storage: index for index, storages in enumerate(used) for storage in storages}
+        last_use = {view.storage: call for call in self.calls for view in call.operands}
         homes: dict[UntypedStorage, UntypedStorage] = {}
         free: dict[int, list[UntypedStorage]] = defaultdict(list)
-        for index, storages in enumerate(used):
-            for storage in (storage for storage in storages if storage not in homes):
+        for call in self.calls:
+            used = list(dict.fromkeys(view.storage for view in call.operands if view.storage in self.temporary))
+            dying = [storage for storage in used if last_use[storage] is call]
+            for storage in [storage for storage in dying if storage in homes and call.can_overwrite(storage)]:
+                free[storage.nbytes()].append(homes[storage])
+                dying.remove(storage)
+            for storage in (storage for storage in used if storage not in homes):
                 homes[storage] = spare.pop() if (spare := free[storage.nbytes()]) else storage
-            for storage in (storage for storage in storages if last_use[storage] == index):
+            for storage in dying:
                 free[storage.nbytes()].append(homes[storage])
         return homes
 
