@@ -12,6 +12,12 @@ from uqjobs.training.programs import forget_programs
 aten = torch.ops.aten
 
 
+@pytest.fixture
+def in_parts(monkeypatch):
+    """As on a processor with AVX-512."""
+    monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: True)
+
+
 def layouts(*shape):
     """Dense, transposed, with gaps between the rows as in a batch beside its targets, and with one row repeated."""
     values = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
@@ -20,10 +26,12 @@ def layouts(*shape):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000)], ids=["small", "whole", "tall", "wide"]
+    "sizes",
+    [(40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000), (1000, 300, 7), (50, 300, 48)],
+    ids=["small", "whole", "tall", "wide", "thin", "even parts"],
 )
 @pytest.mark.parametrize("networks", [(), (2,)], ids=["one", "stacked"])
-def test_a_product_is_right_in_any_layout(sizes, networks):
+def test_a_product_is_right_in_any_layout(sizes, networks, in_parts):
     rows, inner, columns = sizes
     for left, right in combinations(layouts(*networks, rows, inner), layouts(*networks, inner, columns)):
         found = product_rewrites("cpu")[aten.bmm.default if networks else aten.mm.default](left, right)
@@ -31,20 +39,21 @@ def test_a_product_is_right_in_any_layout(sizes, networks):
         torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
 
 
-def test_numpy_is_given_only_what_its_blas_takes():
+def test_numpy_is_given_only_what_its_blas_takes(in_parts):
     """Otherwise it may take a plain loop, which is a hundred times slower."""
     for left, right in combinations(layouts(300, 260), layouts(260, 40)):
         calls = product_calls(left, right, torch.empty(300, 40))
         operands = [array for call in calls if call.func is np.matmul for array in call.args]
         assert operands
         for array in operands:
-            (inner, length), (outer, _) = sorted(zip(array.strides, array.shape, strict=True))
+            (inner, length), (outer, _) = sorted(zip(array.strides[-2:], array.shape[-2:], strict=True))
             assert inner == 4
             assert outer >= 4 * length
 
 
-def test_a_networks_product_does_not_depend_on_its_block():
-    left, right = layouts(7, 64, 50)[0], layouts(7, 50, 33)[1]
+@pytest.mark.parametrize("inner", [50, 300])
+def test_a_networks_product_does_not_depend_on_its_block(inner, in_parts):
+    left, right = layouts(7, 64, inner)[0], layouts(7, inner, 33)[1]
     assert torch.equal(product(left, right)[3], product(left[3:4], right[3:4])[0])
     assert torch.equal(product(left, right)[3], product(left[3], right[3]))
 

@@ -4,12 +4,14 @@ torch's own go through MKL, which uses the widest vectors on Intel's processors 
 takes each network's product apart, so that rounds the same in a block of any width.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_info
 from torch import Tensor
 
 from uqjobs.stacking.devices import LANES, Device
@@ -19,10 +21,12 @@ aten = torch.ops.aten
 
 BoundCall = Callable[[], object]
 
-# OpenBLAS first copies the operands of a product with more multiplications, and of any with only the right one
-# transposed. That pays only if each value is then used many times.
-UNCOPIED = 10**6
+# OpenBLAS first copies the operands of a product, which pays only if each value is then used many times. Its kernels
+# for AVX-512 do not, up to so many multiplications, and with only the right operand transposed, so many results.
+UNCOPIED, UNCOPIED_RESULTS = 10**6, 1200
+WITH_AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")
 FEW_USES = 128
+DOT_PRODUCTS = 12  # those kernels then take dot products, in tiles whose sides divide this
 LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
 BLAS_TYPES = (torch.float32, torch.float64)
 
@@ -73,16 +77,39 @@ def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[BoundCall
     is_transposed = _is_by_rows(first) and not _is_by_rows(second)
     if is_transposed and rows >= FEW_USES >= 2 * inner and columns > 4:  # small weights, and many rows
         second, is_transposed = by_rows(second), False
-    # A narrow product is cut along its long side, into parts that are not copied and that fill whole vectors.
-    narrow, long = sorted((rows, columns))
-    length = UNCOPIED // max(inner * narrow * LANES, 1) * LANES
-    if length < 2 * LANES or narrow > (FEW_USES // 4 if is_transposed else FEW_USES):
+    length = _length_of_parts(min(rows, columns), max(rows, columns), inner, is_transposed=is_transposed)
+    if not length:
         return [*calls, partial(np.matmul, first, second, out)]
-    for start in range(0, long, length):
-        part = slice(start, start + length)
-        down, across = (part, slice(None)) if rows >= columns else (slice(None), part)
-        calls.append(partial(np.matmul, first[..., down, :], second[..., across], out[..., down, across]))
-    return calls
+    if rows >= columns:
+        operands = zip(_parts(first, length), repeat(second[..., None, :, :]), _parts(out, length), strict=False)
+    else:
+        across = ((part.mT for part in _parts(each.mT, length)) for each in (second, out))
+        operands = zip(repeat(first[..., None, :, :]), *across, strict=False)
+    return [*calls, *(partial(np.matmul, *each) for each in operands)]
+
+
+def _length_of_parts(narrow: int, long: int, inner: int, *, is_transposed: bool) -> int | None:
+    """A narrow product is cut along its long side, into parts that are not copied and that fill whole vectors."""
+    most = UNCOPIED // max(inner * narrow, 1)
+    if is_transposed:
+        most, unit, pays = min(most, UNCOPIED_RESULTS // max(narrow, 1)), DOT_PRODUCTS, inner >= 4 * narrow
+    else:
+        unit, pays = LANES, narrow <= FEW_USES and most >= 2 * LANES
+    return most // unit * unit if pays and most < long and _spares_small_products() else None
+
+
+def _parts(matrices: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """Views with one more axis: all the parts of so many rows, and then any shorter one."""
+    *leading, total, columns = matrices.shape
+    whole = total - total % rows
+    yield matrices[..., :whole, :].reshape(*leading, -1, rows, columns, copy=False)
+    if whole < total:
+        yield matrices[..., None, whole:, :]
+
+
+@cache
+def _spares_small_products() -> bool:
+    return any(library.get("architecture") in WITH_AVX512 for library in threadpool_info())
 
 
 def _is_by_rows(matrices: np.ndarray) -> bool:
