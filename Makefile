@@ -50,6 +50,7 @@ soak: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt | $(filter .tools/%,$(UV))
 	$(UV) venv --quiet --allow-existing .venv
 	$(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q uqjobs
 	touch $@
 
 .tools/bin/uv:

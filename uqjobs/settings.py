@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict
 class Settings(BaseModel):
     """Immutable, typed values. Unknown keys are errors."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # A sweep uses few of these classes, so each builds its validator only when it is first needed.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     def with_defaults(self, **defaults: Any) -> Self:
         """With these values for the fields that were not given. They are not checked, and then count as given."""

@@ -1,5 +1,6 @@
 """Each side in a process of its own, so that sides compile at once, are timed in turns, and fail alone."""
 
+import compileall
 import gc
 import math
 import multiprocessing
@@ -8,7 +9,10 @@ import time
 import traceback
 from contextlib import nullcontext
 from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple
+
+import uqjobs
 
 # The module and the function that give a side's trainers for a case.
 SIDES = {
@@ -25,6 +29,8 @@ PRECISION = "Products are in full float32 on every side, with TF32 off."
 
 def set_environment(device):
     """For this process's children: one thread each, and on a CPU one core between them."""
+    for folder in (Path(uqjobs.__file__).parent, Path(__file__).parent):
+        compileall.compile_dir(folder, quiet=1)  # as an installer does, even where Python is told to write no bytecode
     threads = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"
     os.environ.update(dict.fromkeys(threads, "1"), JAX_PLATFORMS=device, TORCH_DISABLE_NATIVE_JIT="1")
     os.environ.setdefault("PYTHONWARNINGS", "ignore")
