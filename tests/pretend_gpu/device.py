@@ -159,6 +159,9 @@ class Graph:
             if self.stream and other.stream and other.stream == self.stream:
                 other.has_workspace = False
 
+    def pool(self):
+        return self.temporaries
+
     def replay(self):
         state.lost |= not self.has_workspace or options.fault == "illegal access"
         began = time.process_time()
@@ -171,7 +174,7 @@ class Graph:
 
 
 @contextmanager
-def capturing(graph, stream=None):
+def capturing(graph, pool=None, stream=None):
     if options.fault == "no capture":
         raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
     graph.stream, state.capture = stream or Stream(0), graph
@@ -179,7 +182,7 @@ def capturing(graph, stream=None):
         yield
     finally:
         state.capture = None
-    graph.pool = Allocation(max(graph.most - state.bytes, 0))  # a graph keeps what its temporaries took
+    graph.temporaries = pool or Allocation(max(graph.most - state.bytes, 0))  # a graph keeps what they took
 
 
 def _start():

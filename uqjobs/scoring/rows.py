@@ -41,8 +41,13 @@ class Rows:
 
     def take(self, runs: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The inputs `(runs, positions, features)` and the standardised targets `(runs, positions)`."""
-        rows = self.table[self.table_of_run[runs, None], positions]
+        rows = self.whole(runs, positions)
         return rows[..., :-1], rows[..., -1]
+
+    def whole(self, runs: Tensor, positions: Tensor) -> Tensor:
+        """`(runs, positions, features + 1)`. Indexing would copy them value by value."""
+        places = self.table_of_run[runs, None] * self.table.shape[1] + positions.to(self.device)
+        return self.table.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
 
     def targets(self, runs: Tensor, positions: Tensor) -> Tensor:
         """In original units, `(runs, positions)`."""

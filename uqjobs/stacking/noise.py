@@ -42,9 +42,11 @@ def network_key(seed: int, split: int, member: int) -> int:
 
 def step_keys(network_keys: Tensor, phase: Phase, steps: range) -> Tensor:
     """`(steps, networks, 2)` int32: an offset and an odd multiplier."""
-    counters = torch.arange(steps.start, steps.stop, device=network_keys.device)
-    keys = _splitmix(_splitmix(counters + (phase << 48))[:, None] ^ network_keys)
-    return keys.bitwise_or_(1 << 32)[..., None].view(torch.int32)
+    counters, networks = torch.arange(steps.start, steps.stop, device=network_keys.device), network_keys
+    # These are many operations on few numbers, which numpy starts five times as fast.
+    arrays = (counters.numpy(), networks.numpy()) if networks.is_cpu else (counters, networks)
+    keys = _splitmix(_splitmix(arrays[0] + (int(phase) << 48))[:, None] ^ arrays[1]) | 1 << 32
+    return torch.as_tensor(keys)[..., None].view(torch.int32)
 
 
 def random_bits(key: Tensor, first: int, shape: Sequence[int]) -> Tensor:
@@ -130,7 +132,7 @@ class SharedNoise(KeyedNoise):
         return super().normal(shape, dtype).expand(tuple(shape)).contiguous()
 
 
-def _splitmix(x: Tensor) -> Tensor:
+def _splitmix(x: Any) -> Any:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)):
         x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * multiplier  # the mask makes the shift unsigned
     return x

@@ -1,7 +1,9 @@
 """Run a function of one network's vectors on a block of networks at once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -14,8 +16,10 @@ from uqjobs.stacking.detached import Attached
 from uqjobs.stacking.devices import LANES, Device, fitted_width
 from uqjobs.stacking.lanes import InLanes
 from uqjobs.stacking.products import product_rewrites
+from uqjobs.stacking.recorded import Recorded
 from uqjobs.stacking.replay import replayed
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES
+from uqjobs.stacking.series import Arguments, Repeater, one_by_one, values_at
 from uqjobs.stacking.torch_internals import below_autograd
 from uqjobs.stacking.tracing import Program, move_to, simplify, trace
 from uqjobs.stacking.verification import verify
@@ -69,6 +73,10 @@ class BlockPlan:
             tensor = tensor.unflatten(-2, (-1, LANES if self.compiled else tensor.shape[-2])).mT
         return tensor if used_once else tensor.contiguous()
 
+    def select(self, vectors: Tensor, networks: Tensor) -> Tensor:
+        """Some rows of `(all networks, weights)`, aligned and arranged. Indexing would copy them value by value."""
+        return self.arrange(aligned(vectors.index_select(0, networks.to(vectors.device))))
+
     def restore(self, tensor: Tensor) -> Tensor:
         return tensor.mT.flatten(-3, -2) if self.in_lanes else tensor
 
@@ -90,6 +98,7 @@ class Stacked:
     ) -> None:
         self.function, self.plan, self.recurrent, self.trial_calls = function, plan, recurrent, trial_calls
         self._programs: dict[Hashable, Program] = {}
+        self._repeaters: dict[Hashable, Repeater] = {}
         self._graphs: dict[tuple[torch.Size, ...], fx.GraphModule] = {}
 
     def program_for(self, *example: Tensor) -> Program:
@@ -98,18 +107,33 @@ class Stacked:
             self._programs[shapes] = self._verified(example)
         return self._programs[shapes]
 
+    def repeater_for(self, arguments: Arguments) -> Repeater:
+        """For a recurrent function."""
+        shapes = tuple(each.shape if isinstance(each, Tensor) else each.size for each in arguments)
+        if shapes not in self._repeaters:
+            program = self.program_for(*values_at(arguments, 0))
+            with self._failing_the_path():
+                recorded = isinstance(program, Recorded) and program.repeater(arguments)
+            self._repeaters[shapes] = recorded or partial(one_by_one, program)
+        return self._repeaters[shapes]
+
     def _verified(self, example: Sequence[Tensor]) -> Program:
         if self.plan.device == "cpu" and not self.plan.compiled:
             return self._build(example)
-        try:
+        with self._failing_the_path():
             program = self._build(example)
             if self.trial_calls:
                 self._verify(program, example, self.trial_calls)
+        return program
+
+    @contextmanager
+    def _failing_the_path(self) -> Iterator[None]:
+        try:
+            yield
         except (torch.OutOfMemoryError, InputError):
             raise
         except Exception as error:  # compilers and drivers have no common base class for their errors
             raise PathFailed(self.plan.path, error) from error
-        return program
 
     def _verify(self, program: Program, example: Sequence[Tensor], trial_calls: TrialCalls) -> None:
         plan = self.plan

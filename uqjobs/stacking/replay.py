@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple, Self
 
@@ -17,8 +18,9 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from uqjobs.stacking.bound_calls import Binder, are_equal, as_it_stands, binder_for
-from uqjobs.stacking.fixed_inputs import FixedInputs
 from uqjobs.stacking.products import COMPOSITES, BoundCall
+from uqjobs.stacking.recorded import Recorded
+from uqjobs.stacking.series import Arguments, Repeater, Series
 from uqjobs.stacking.torch_internals import OperatorMode, below_autograd, in_place_call, tree_leaves, tree_map_only
 from uqjobs.stacking.tracing import Program
 
@@ -54,26 +56,40 @@ def recorded_kernel(kernel: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-class Replay:
-    """With `recurrent`, the program writes its outputs over its leading inputs, where they hold until the next call."""
-
+class Replay(Recorded):
     def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
-        self.inputs, recording = FixedInputs(example), _Recording()
-        self.outputs = recording.run(program, self.inputs.tensors)
-        self.carried = len(self.outputs) if recurrent else 0
+        super().__init__(example, recurrent=recurrent)
+        recording = _Recording()
+        self.outputs = recording.run(program, self.inputs)
         expected = [output.clone() for output in self.outputs]
-        recording.drop_constant_calls(_storages(self.inputs.tensors))
+        recording.drop_constant_calls(_storages(self.inputs))
         self.calls = list(recording.bound(recording.shared_buffers()))
         self.lock = Lock()  # a saved model may predict in several threads
         if not all(map(are_equal, self(*map(Tensor.clone, example)), expected)):
             raise CannotReplay
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        return self._repeat({}, tensors, range(1))
+
+    def repeater(self, arguments: Arguments) -> Repeater:
+        memory = {
+            index: fixed.as_strided((each.positions.shape[1], each.table.shape[1]), (each.table.shape[1], 1)).numpy()
+            for index, (fixed, each) in enumerate(zip(self.inputs, arguments, strict=True))
+            if isinstance(each, Series)
+        }
+        return partial(self._repeat, memory)
+
+    def _repeat(self, memory: Mapping[int, np.ndarray], arguments: Any, calls: range) -> Sequence[Tensor]:
+        """`memory` has the buffer of each argument that is a series, into which its rows are gathered."""
+        series = [(arguments[at].table.numpy(), arguments[at].positions.numpy(), out) for at, out in memory.items()]
         with self.lock, below_autograd(), np.errstate(all="ignore"):  # a diverged run is found by its values
-            self.inputs.fill(tensors, overwritten=self.carried)
-            for call in self.calls:
-                call()
-            return self.inputs.tensors[: self.carried] or [output.clone() for output in self.outputs]
+            self._fill(arguments)
+            for number in calls:
+                for table, positions, out in series:
+                    table.take(positions[number], 0, out, "clip")  # to check the positions it would fill a copy
+                for call in self.calls:
+                    call()
+            return self._results()
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Try a GPU, and compare a compiled or GPU program with the plain function on the CPU, before a run depends on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from uqjobs.errors import first_line
+from uqjobs.stacking.bound_calls import are_equal
+from uqjobs.stacking.series import CALLS_AT_ONCE, Arguments, Repeater
 from uqjobs.stacking.tracing import Program
 
 # The typical and the largest, as shares of how much a call changes. Rounding can tip one row over a ReLU's kink, so
@@ -58,6 +61,22 @@ def _compare(found: Tensor, expected: Tensor, before: Tensor, typical: float, la
     errors = beyond_rounding / (expected - before).norm(dim=1).clamp(min=1e-30)
     if errors.median() > typical or errors.max() > largest:
         raise Mismatch(f"its results differ from the plain step's by a relative {errors.max():.2g}")
+
+
+def agree(one: Repeater, other: Repeater, arguments: Arguments) -> bool:
+    """Whether both give the same bits after several calls. A short series is repeated."""
+
+    def results(repeat: Repeater) -> list[Tensor]:
+        copies = [
+            each.clone()
+            if isinstance(each, Tensor)
+            else replace(each, positions=each.positions[calls % len(each.positions)])
+            for each in arguments
+        ]
+        return [output.clone() for output in repeat(copies, range(CALLS_AT_ONCE))]
+
+    calls = torch.arange(CALLS_AT_ONCE)
+    return all(map(are_equal, results(one), results(other)))
 
 
 def gpu_fault(index: int = 0) -> str | None:

@@ -1,10 +1,9 @@
 """Each step's batch, key and step size for a block of networks, prepared many steps at a time."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import repeat
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -12,13 +11,13 @@ from torch import Tensor
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, random_bits, step_keys
 from uqjobs.stacking.programs import Block
+from uqjobs.stacking.series import Series
+from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.inputs import PackInputs
-from uqjobs.training.optimizers import clock_at
+from uqjobs.training.optimizers import SCALED_BY_RATE, Clock, clock_at
 
-# How many values to shuffle and to gather at once: what the cache holds, or enough to keep a GPU busy.
-SHUFFLED = {"cpu": 2**18, "cuda": 2**24}
-GATHERED = {"cpu": 2**17, "cuda": 2**25}
-CLOCK_STEPS = 256
+SHUFFLED = {"cpu": 2**18, "cuda": 2**24}  # rows at once: what the cache holds, or enough to keep a GPU busy
+SPAN = 256  # the most steps that are prepared at once
 
 SHUFFLE_PHASE = {Phase.TRAIN: Phase.SHUFFLE_TRAIN, Phase.REFIT: Phase.SHUFFLE_REFIT}
 
@@ -41,15 +40,13 @@ class Batches:
     phase: Phase
     block: Block
 
-    def steps(self, steps: range) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """The clock, the key and the batch of each step, arranged for the block's program."""
-        batches = iter(self._batches(steps))
+    def spans(self, steps: range) -> Iterator[tuple[range, list[Tensor | Series]]]:
+        """Parts of `steps`, each with its clocks, keys and batches, arranged for the block's program."""
         arrange, keys = self.inputs.programs.plan.arrange, self.inputs.keys[self.block.padded]
-        for start in steps[::CLOCK_STEPS]:
-            span = range(start, min(start + CLOCK_STEPS, steps.stop))
-            yield from zip(
-                arrange(self._clocks(span)), arrange(step_keys(keys, self.phase, span)), batches, strict=False
-            )
+        is_shuffled = self.timeline.batch < self.timeline.rows
+        for span, batches in self._shuffled_batches(steps) if is_shuffled else self._whole_batches(steps):
+            clocks, span_keys = self._clocks(span), step_keys(keys, self.phase, span)
+            yield span, [Series.of(arrange(clocks)), Series.of(arrange(span_keys)), batches]
 
     @cached_property
     def _runs(self) -> Tensor:
@@ -57,33 +54,47 @@ class Batches:
         return (self.block.padded // self.inputs.members).to(self.inputs.device)
 
     def _clocks(self, steps: range) -> Tensor:
-        done = torch.arange(steps.start, steps.stop, dtype=torch.float64, device=self.inputs.device)[:, None]
-        clock = clock_at(self.inputs.train, done, self.timeline.steps, self.inputs.learning_rates[self._runs])
-        columns = (clock[name] for name in self.inputs.programs.one_step.reads)
+        inputs, rates = self.inputs, self.inputs.learning_rates[self._runs]
+        clock = _shared_clock(inputs.train, steps, self.timeline.steps, inputs.device)
+        columns = (
+            clock[name] * rates if name in SCALED_BY_RATE else clock[name] for name in inputs.programs.one_step.reads
+        )
         return torch.stack(torch.broadcast_tensors(*columns), -1).to(torch.get_default_dtype())
 
-    def _batches(self, steps: range) -> Iterable[Tensor]:
-        if self.timeline.batch < self.timeline.rows:
-            return self._shuffled_batches(steps)
-        everything = self.inputs.rows.table[:, : self.timeline.rows][self.inputs.rows.table_of_run[self._runs]]
-        return repeat(self.inputs.programs.plan.arrange(everything.flatten(1)))
+    def _whole_batches(self, steps: range) -> Iterator[tuple[range, Tensor]]:
+        rows = self.inputs.rows
+        everything = rows.table[:, : self.timeline.rows].index_select(0, rows.table_of_run[self._runs])
+        arranged = self.inputs.programs.plan.arrange(everything.flatten(1))
+        return ((span, arranged) for span in in_parts(steps, SPAN))
 
-    def _shuffled_batches(self, steps: range) -> Iterator[Tensor]:
+    def _shuffled_batches(self, steps: range) -> Iterator[tuple[range, Series]]:
         inputs, timeline, width = self.inputs, self.timeline, len(self.block.padded)
         per_epoch, table = timeline.steps_per_epoch, inputs.rows.table.flatten(0, 1)
         offsets = inputs.rows.table_of_run[self._runs, None] * inputs.rows.table.shape[1]
         keys = inputs.keys[self.block.networks]
-        epochs = range(steps.start // per_epoch, math.ceil(steps.stop / per_epoch))
-        epochs_at_once = max(1, SHUFFLED[inputs.device] // (len(keys) * timeline.rows))
-        steps_at_once = max(1, GATHERED[inputs.device] // (width * timeline.batch * table.shape[1]))
-        for first in epochs[::epochs_at_once]:
-            order = shuffles(keys, self.phase, range(first, min(first + epochs_at_once, epochs.stop)), timeline.rows)
+
+        def as_batch(rows: Tensor) -> Tensor:
+            return inputs.programs.plan.arrange(rows.view(width, -1), used_once=True)
+
+        all_epochs = range(steps.start // per_epoch, math.ceil(steps.stop / per_epoch))
+        for epochs in in_parts(all_epochs, max(1, SHUFFLED[inputs.device] // (len(keys) * timeline.rows))):
+            order = shuffles(keys, self.phase, epochs, timeline.rows)
             # Every batch is full: the last of an epoch is topped up with the epoch's first rows.
             order = torch.cat([order, order[..., : per_epoch * timeline.batch - timeline.rows]], -1)
             order = order.unflatten(-1, (per_epoch, -1)).transpose(1, 2).flatten(0, 1)
-            wanted = order[max(steps.start - first * per_epoch, 0) : steps.stop - first * per_epoch]
-            for positions in wanted.split(steps_at_once):
+            first = epochs.start * per_epoch
+            for span in in_parts(range(max(steps.start, first), min(steps.stop, first + len(order))), SPAN):
+                positions = order[span.start - first : span.stop - first]
                 if len(keys) < width:
                     positions = torch.cat([positions, positions[:, -1:].expand(-1, width - len(keys), -1)], 1)
-                rows = table.index_select(0, (positions + offsets).flatten())
-                yield from inputs.programs.plan.arrange(rows.view(len(positions), width, -1), used_once=True)
+                yield span, Series(table, (positions + offsets).flatten(1), as_batch)
+
+
+def in_parts(whole: range, most: int) -> Iterator[range]:
+    return (whole[start : start + most] for start in range(0, len(whole), most))
+
+
+@lru_cache(maxsize=64)
+def _shared_clock(train: TrainSettings, steps: range, total: int, device: str) -> Clock:
+    """Each block of a pack takes the same steps in turn."""
+    return clock_at(train, torch.arange(steps.start, steps.stop, dtype=torch.float64, device=device)[:, None], total)

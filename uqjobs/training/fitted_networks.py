@@ -14,7 +14,6 @@ from uqjobs.scoring.fitted import Fitted
 from uqjobs.scoring.prediction import includes_noise
 from uqjobs.scoring.predictive import Predictive
 from uqjobs.stacking.noise import Phase, network_key, step_keys
-from uqjobs.stacking.programs import aligned
 from uqjobs.sweep.runs import Run
 from uqjobs.training.flat_model import FlatModel, scalars_of
 from uqjobs.training.loading import load_method
@@ -99,6 +98,8 @@ class FittedNetworks(Fitted):
         """From `(runs, chunks, values)` to `(chunks, passes, networks, values)`."""
         plan, flat, passes, keys = self.predictor.plan, self.programs.flat, self.passes, self.keys.flatten()
         parameters, buffers = self.weights.flatten(0, 1).split([flat.trained.size, flat.fixed.size], 1)
+        # A pass has one key for all chunks, so that it is one function of a row's values.
+        all_keys = step_keys(keys, Phase.PREDICT, range(passes))
         stacked: Tensor | None = None
         for block in plan.blocks(torch.arange(len(keys))):
             self.programs.enter(block, keys)
@@ -109,13 +110,14 @@ class FittedNetworks(Fitted):
             networks = block.networks[place % count].to(chunks.device)
             pass_of_place = (torch.arange(0, passes, at_once)[:, None] + place // count).clamp(max=passes - 1)
             owners = networks // self.weights.shape[1]
-            vectors = aligned(parameters[networks]), aligned(buffers[networks]), self.scalars[owners]
-            fixed = [plan.arrange(vector) for vector in vectors]
-            # A pass has one key for all chunks, so that it is one function of a row's values.
-            all_keys = step_keys(keys[block.networks], Phase.PREDICT, range(passes))
-            pass_keys = plan.arrange(all_keys[pass_of_place, place % count]).unbind()
+            fixed = (
+                plan.select(parameters, networks),
+                plan.select(buffers, networks),
+                plan.arrange(self.scalars[owners]),
+            )
+            pass_keys = plan.arrange(all_keys[pass_of_place, networks]).unbind()
             for index, each_run in enumerate(chunks.unbind(1)):
-                rows = plan.arrange(each_run[owners])
+                rows = plan.arrange(each_run.index_select(0, owners))
                 program = self.predictor.program_for(*fixed, pass_keys[0], rows)
                 for first, key in zip(range(0, passes, at_once), pass_keys, strict=True):
                     output = plan.restore(program(*fixed, key, rows)[0])

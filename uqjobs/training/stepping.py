@@ -9,15 +9,14 @@ from torch import Tensor
 
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, step_keys
-from uqjobs.stacking.programs import Block, Stacked, aligned
-from uqjobs.training.batches import Batches
+from uqjobs.stacking.programs import Block, Stacked
+from uqjobs.stacking.series import CALLS_AT_ONCE, values_at
+from uqjobs.training.batches import Batches, in_parts
 from uqjobs.training.divergence import Watch
 from uqjobs.training.flat_model import SCALARS
 from uqjobs.training.inputs import PackInputs
 from uqjobs.training.programs import LOSS_ROWS
 from uqjobs.training.state import State
-
-STEPS_BETWEEN_POLLS = 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Stepper:
         positions = inputs.rows.positions("train", min(self.timeline.batch, LOSS_ROWS))
 
         def arguments(chosen: Tensor) -> list[Tensor]:
-            rows = inputs.rows.table[inputs.rows.table_of_run[chosen // inputs.members, None], positions]
+            rows = inputs.rows.whole(chosen // inputs.members, positions)
             progress = rows.new_full((len(chosen), 1), (step - 1) / self.timeline.steps)
             return [progress, step_keys(inputs.keys[chosen], Phase.LOSS_CURVE, range(1))[0], rows.flatten(1)]
 
@@ -60,28 +59,29 @@ class Stepper:
         programs.enter(block, inputs.keys)
         weights = state.weights.flatten(0, 1)
         homes = weights[:, :size], *state.moments.flatten(0, 1).unbind(1), weights[:, size:]
-        carried = [plan.arrange(aligned(home[padded])) for home in homes]
+        carried = [plan.select(home, padded) for home in homes]
         scalars = plan.arrange(self._scalars(padded))
-        program, done, paused, changed = None, 0, False, 0
+        done, paused, changed = steps.start, False, 0
         taken, places = state.steps.view(-1).numpy(), networks.numpy()  # numpy's indexing is the quicker
-        for per_step in Batches(inputs, self.timeline, self.phase, block).steps(steps):
-            program = program or programs.step.program_for(*carried, scalars, *per_step)
-            arguments = watch.copies([*carried, scalars, *per_step]) if watch else []
-            updated = program(*carried, scalars, *per_step)
-            carried[: len(updated)] = updated
-            done, changed = done + 1, max(changed, len(updated))
-            if watch:
-                watch.step(steps.start + done, arguments, carried)
-                done = len(steps) if watch.is_done(steps.start + done) else done
-            if done % STEPS_BETWEEN_POLLS == 0 or done == len(steps):
-                taken[places] = steps.start + done  # before each poll, which reads it for the progress bar
-                paused = self.interrupted()
-            if paused or done == len(steps):
+        for span, series in Batches(inputs, self.timeline, self.phase, block).spans(steps):
+            repeat = programs.step.repeater_for([*carried, scalars, *series])
+            for calls in in_parts(range(len(span)), 1 if watch else CALLS_AT_ONCE):
+                arguments = [*carried, scalars, *series]
+                copies = watch.copies(values_at(arguments, calls.start)) if watch else []
+                updated = repeat(arguments, calls)
+                carried[: len(updated)], done, changed = updated, span.start + calls.stop, max(changed, len(updated))
+                if watch:
+                    watch.step(done, copies, carried)
+                    done = steps.stop if watch.is_done(done) else done
+                taken[places] = done  # before each poll, which reads it for the progress bar
+                if (paused := self.interrupted()) or done == steps.stop:
+                    break
+            if paused or done == steps.stop:
                 break
         for home, value in zip(homes[:changed], carried, strict=False):
             home[networks] = plan.restore(value)[: len(networks), : home.shape[1]]
         # Before any pause, so that a checkpoint at this step has always collected.
-        if done == len(steps) and steps.stop in self.timeline.collections:
+        if done == steps.stop and steps.stop in self.timeline.collections:
             self._collect(networks, steps.stop, watch)
         return not paused
 
@@ -107,8 +107,8 @@ class Stepper:
         for places, padded in plan.blocks(torch.arange(len(networks))):
             chosen = networks[padded]
             programs.enter(Block(networks[places], chosen), self.inputs.keys)
-            vectors = aligned(weights[padded, :size]), aligned(weights[padded, size:]), self._scalars(chosen)
-            tensors = [plan.arrange(tensor) for tensor in (*vectors, *arguments(chosen))]
+            tensors = [plan.select(vectors, padded) for vectors in weights.tensor_split([size], 1)]
+            tensors += map(plan.arrange, (self._scalars(chosen), *arguments(chosen)))
             yield plan.restore(function.program_for(*tensors)(*tensors)[0])[: len(places)]
 
     def _scalars(self, networks: Tensor) -> Tensor:
