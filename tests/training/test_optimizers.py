@@ -11,7 +11,7 @@ from uqjobs.errors import InputError
 from uqjobs.store.results import load_curves, load_runs
 from uqjobs.sweep.load import load_sweep
 from uqjobs.sweep.training import TrainSettings
-from uqjobs.training.optimizers import SCALED_BY_RATE, Muon, clock_at
+from uqjobs.training.optimizers import Muon, clock_at
 from uqjobs.training.packs import train_pack
 from uqjobs.training.weights import Slots
 
@@ -88,7 +88,7 @@ def test_muon_differs_from_torchs_by_bfloat16_rounding_alone():
     named = dict(layer.named_parameters())
     slots, gradients = Slots.of(named), {name: torch.randn_like(value) for name, value in named.items()}
     start, zeros = slots.join(named).detach(), torch.zeros(slots.size)
-    clock = {name: train.lr ** (name in SCALED_BY_RATE) * v for name, v in clock_at(train, torch.zeros(()), 10).items()}
+    clock = clock_at(train, torch.zeros(()), 10, torch.tensor(train.lr))
     found, *_ = Muon(slots, set(), train.beta).update(start, slots.join(gradients), [zeros] * 2, zeros[0], clock)
     for name, value in named.items():
         value.grad = gradients[name]

@@ -1,9 +1,11 @@
-"""Each step's batch, key and step size for a block of networks, prepared many steps at a time."""
+"""Each step's batch, key and step size, prepared for many steps and networks at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
+from itertools import batched, repeat
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,12 +14,13 @@ from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, random_bits, step_keys
 from uqjobs.stacking.programs import Block
 from uqjobs.stacking.series import Series
-from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.inputs import PackInputs
-from uqjobs.training.optimizers import SCALED_BY_RATE, Clock, clock_at
+from uqjobs.training.optimizers import clock_at
 
 SHUFFLED = {"cpu": 2**18, "cuda": 2**24}  # rows at once: what the cache holds, or enough to keep a GPU busy
 SPAN = 256  # the most steps that are prepared at once
+
+Span = tuple[range, list[Tensor | Series]]  # some steps, and their clocks, keys and batches for one block
 
 SHUFFLE_PHASE = {Phase.TRAIN: Phase.SHUFFLE_TRAIN, Phase.REFIT: Phase.SHUFFLE_REFIT}
 
@@ -33,49 +36,84 @@ def shuffles(network_keys: Tensor, phase: Phase, epochs: range, rows: int) -> Te
     return pairs.int()
 
 
+def block_spans(
+    inputs: PackInputs, timeline: Timeline, phase: Phase, blocks: Sequence[Block], steps: range
+) -> Iterator[Iterable[Span]]:
+    """For each block, `steps` in parts. A few steps of one block would take as long to prepare as to compute."""
+    rows = (len(steps) + timeline.steps_per_epoch) * timeline.batch * len(blocks[0].padded)
+    for some in batched(blocks, max(1, SHUFFLED[inputs.device] // rows)):
+        batches = _Batches(inputs, timeline, phase, some)
+        spans = batches.spans(steps) if len(some) == 1 else list(batches.spans(steps))
+        for index in range(len(some)):
+            yield batches.of_block(index, spans)
+
+
+def in_parts(whole: range, most: int) -> Iterator[range]:
+    return (whole[start : start + most] for start in range(0, len(whole), most))
+
+
+class _Prepared(NamedTuple):
+    """Each tensor begins with an axis for blocks, and one for steps."""
+
+    steps: range
+    clocks: Tensor
+    keys: Tensor
+    positions: Tensor | None  # of the batches' rows among those of all tables; None for whole tables
+
+
 @dataclass(frozen=True)
-class Batches:
+class _Batches:
     inputs: PackInputs
     timeline: Timeline
     phase: Phase
-    block: Block
+    blocks: Sequence[Block]
 
-    def spans(self, steps: range) -> Iterator[tuple[range, list[Tensor | Series]]]:
-        """Parts of `steps`, each with its clocks, keys and batches, arranged for the block's program."""
-        arrange, keys = self.inputs.programs.plan.arrange, self.inputs.keys[self.block.padded]
+    def spans(self, steps: range) -> Iterator[_Prepared]:
+        arrange, keys = self.inputs.programs.plan.arrange, self.inputs.keys[self._padded]
         is_shuffled = self.timeline.batch < self.timeline.rows
-        for span, batches in self._shuffled_batches(steps) if is_shuffled else self._whole_batches(steps):
-            clocks, span_keys = self._clocks(span), step_keys(keys, self.phase, span)
-            yield span, [Series.of(arrange(clocks)), Series.of(arrange(span_keys)), batches]
+        for span, positions in self._positions(steps) if is_shuffled else zip(in_parts(steps, SPAN), repeat(None)):
+            clocks, span_keys = map(self._by_block, (self._clocks(span), step_keys(keys, self.phase, span)))
+            yield _Prepared(span, arrange(clocks), arrange(span_keys), positions)
 
-    @cached_property
-    def _runs(self) -> Tensor:
-        # On the device, since indexing with a CPU tensor would wait for the GPU.
-        return (self.block.padded // self.inputs.members).to(self.inputs.device)
-
-    def _clocks(self, steps: range) -> Tensor:
-        inputs, rates = self.inputs, self.inputs.learning_rates[self._runs]
-        clock = _shared_clock(inputs.train, steps, self.timeline.steps, inputs.device)
-        columns = (
-            clock[name] * rates if name in SCALED_BY_RATE else clock[name] for name in inputs.programs.one_step.reads
-        )
-        return torch.stack(torch.broadcast_tensors(*columns), -1).to(torch.get_default_dtype())
-
-    def _whole_batches(self, steps: range) -> Iterator[tuple[range, Tensor]]:
-        rows = self.inputs.rows
-        everything = rows.table[:, : self.timeline.rows].index_select(0, rows.table_of_run[self._runs])
-        arranged = self.inputs.programs.plan.arrange(everything.flatten(1))
-        return ((span, arranged) for span in in_parts(steps, SPAN))
-
-    def _shuffled_batches(self, steps: range) -> Iterator[tuple[range, Series]]:
-        inputs, timeline, width = self.inputs, self.timeline, len(self.block.padded)
-        per_epoch, table = timeline.steps_per_epoch, inputs.rows.table.flatten(0, 1)
-        offsets = inputs.rows.table_of_run[self._runs, None] * inputs.rows.table.shape[1]
-        keys = inputs.keys[self.block.networks]
+    def of_block(self, index: int, spans: Iterable[_Prepared]) -> Iterator[Span]:
+        arrange, table, width = self.inputs.programs.plan.arrange, self.inputs.rows.table, len(self.blocks[0].padded)
 
         def as_batch(rows: Tensor) -> Tensor:
-            return inputs.programs.plan.arrange(rows.view(width, -1), used_once=True)
+            return arrange(rows.view(width, -1), used_once=True)
 
+        @cache
+        def whole_tables() -> Tensor:
+            tables = self._tables[index * width : (index + 1) * width]
+            return arrange(table[:, : self.timeline.rows].index_select(0, tables).flatten(1))
+
+        for steps, clocks, keys, positions in spans:
+            batches = whole_tables() if positions is None else Series(table.flatten(0, 1), positions[index], as_batch)
+            yield steps, [Series.of(clocks[index]), Series.of(keys[index]), batches]
+
+    @cached_property
+    def _padded(self) -> Tensor:
+        # On the device, since indexing with a CPU tensor would wait for the GPU.
+        return torch.cat([block.padded for block in self.blocks]).to(self.inputs.device)
+
+    @cached_property
+    def _tables(self) -> Tensor:
+        return self.inputs.rows.table_of_run[self._padded // self.inputs.members]
+
+    def _by_block(self, values: Tensor) -> Tensor:
+        """From `(steps, networks, ...)` to `(blocks, steps, width, ...)`."""
+        return values.unflatten(1, (len(self.blocks), -1)).transpose(0, 1)
+
+    def _clocks(self, steps: range) -> Tensor:
+        inputs = self.inputs
+        done = torch.arange(steps.start, steps.stop, dtype=torch.float64, device=inputs.device)[:, None]
+        clock = clock_at(inputs.train, done, self.timeline.steps, inputs.learning_rates[self._padded // inputs.members])
+        columns = (clock[name] for name in inputs.programs.one_step.reads)
+        return torch.stack(torch.broadcast_tensors(*columns), -1).to(torch.get_default_dtype())
+
+    def _positions(self, steps: range) -> Iterator[tuple[range, Tensor]]:
+        inputs, timeline, per_epoch = self.inputs, self.timeline, self.timeline.steps_per_epoch
+        offsets = self._tables[:, None] * inputs.rows.table.shape[1]
+        keys = inputs.keys[self._padded[: sum(len(block.networks) for block in self.blocks)]]
         all_epochs = range(steps.start // per_epoch, math.ceil(steps.stop / per_epoch))
         for epochs in in_parts(all_epochs, max(1, SHUFFLED[inputs.device] // (len(keys) * timeline.rows))):
             order = shuffles(keys, self.phase, epochs, timeline.rows)
@@ -85,16 +123,6 @@ class Batches:
             first = epochs.start * per_epoch
             for span in in_parts(range(max(steps.start, first), min(steps.stop, first + len(order))), SPAN):
                 positions = order[span.start - first : span.stop - first]
-                if len(keys) < width:
-                    positions = torch.cat([positions, positions[:, -1:].expand(-1, width - len(keys), -1)], 1)
-                yield span, Series(table, (positions + offsets).flatten(1), as_batch)
-
-
-def in_parts(whole: range, most: int) -> Iterator[range]:
-    return (whole[start : start + most] for start in range(0, len(whole), most))
-
-
-@lru_cache(maxsize=64)
-def _shared_clock(train: TrainSettings, steps: range, total: int, device: str) -> Clock:
-    """Each block of a pack takes the same steps in turn."""
-    return clock_at(train, torch.arange(steps.start, steps.stop, dtype=torch.float64, device=device)[:, None], total)
+                if padding := len(self._padded) - len(keys):
+                    positions = torch.cat([positions, positions[:, -1:].expand(-1, padding, -1)], 1)
+                yield span, self._by_block(positions + offsets).flatten(2)

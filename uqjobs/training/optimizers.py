@@ -18,11 +18,10 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's
 QUINTIC, ITERATIONS, LEAST_NORM = (3.4445, -4.775, 2.0315), 5, 1e-7  # of Muon's Newton-Schulz iteration
 
 Clock = Mapping[str, Tensor]
-SCALED_BY_RATE = ("lr", "step_size")
 
 
-def clock_at(train: TrainSettings, done: Tensor, steps: int) -> Clock:
-    """All that depends on the step's number, once `done` of `steps` are taken, for a learning rate of one."""
+def clock_at(train: TrainSettings, done: Tensor, steps: int, lr: Tensor) -> Clock:
+    """All that depends on the step's number, once `done` of `steps` are taken. It is computed outside the step."""
     progress, step = done / steps, done + 1
     factor = torch.ones_like(progress)
     if train.schedule != "constant":
@@ -33,8 +32,8 @@ def clock_at(train: TrainSettings, done: Tensor, steps: int) -> Clock:
     clock = {
         "progress": progress,
         "step": step,
-        "lr": factor,
-        "step_size": factor / (1 - beta1**step),
+        "lr": factor * lr,
+        "step_size": factor / (1 - beta1**step) * lr,
         "correction": (1 - BETA2**step).rsqrt(),
     }
     # The newest weights' share of the average. It is one until there is something to average them with.

@@ -1,8 +1,8 @@
 """Take some of a pack's runs to a given step, block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, step_keys
 from uqjobs.stacking.programs import Block, Stacked
 from uqjobs.stacking.series import CALLS_AT_ONCE, values_at
-from uqjobs.training.batches import Batches, in_parts
+from uqjobs.training.batches import Span, block_spans, in_parts
 from uqjobs.training.divergence import Watch
 from uqjobs.training.flat_model import SCALARS
 from uqjobs.training.inputs import PackInputs
@@ -34,9 +34,12 @@ class Stepper:
         starts = [start for start in taken[networks].unique().tolist() if start < target]
         for start, chosen in [(start, networks[taken[networks] == start]) for start in starts]:
             ends = sorted({start, target, *(step for step in self.timeline.collections if start < step < target)})
-            for block in self.inputs.programs.plan.blocks(chosen):
-                watch = Watch(self.inputs, self.state, block) if watched else None
-                if not all(self._advance(block, range(*span), watch) for span in pairwise(ends)):
+            blocks = list(self.inputs.programs.plan.blocks(chosen))
+            for steps in starmap(range, pairwise(ends)):
+                each_block = zip(
+                    blocks, block_spans(self.inputs, self.timeline, self.phase, blocks, steps), strict=True
+                )
+                if not all(self._advance(block, steps, spans, watched=watched) for block, spans in each_block):
                     return False
         return True
 
@@ -53,17 +56,18 @@ class Stepper:
         losses = torch.cat(list(self._apply(inputs.programs.loss, networks, weights.flatten(0, 1), arguments)))
         return losses.view(len(runs), -1).mean(1).cpu()
 
-    def _advance(self, block: Block, steps: range, watch: Watch | None) -> bool:
+    def _advance(self, block: Block, steps: range, spans: Iterable[Span], *, watched: bool) -> bool:
         inputs, state, (networks, padded) = self.inputs, self.state, block
         programs, plan, size = inputs.programs, inputs.programs.plan, inputs.programs.flat.trained.size
         programs.enter(block, inputs.keys)
+        watch = Watch(inputs, state, block) if watched else None
         weights = state.weights.flatten(0, 1)
         homes = weights[:, :size], *state.moments.flatten(0, 1).unbind(1), weights[:, size:]
         carried = [plan.select(home, padded) for home in homes]
         scalars = plan.arrange(self._scalars(padded))
         done, paused, changed = steps.start, False, 0
         taken, places = state.steps.view(-1).numpy(), networks.numpy()  # numpy's indexing is the quicker
-        for span, series in Batches(inputs, self.timeline, self.phase, block).spans(steps):
+        for span, series in spans:
             repeat = programs.step.repeater_for([*carried, scalars, *series])
             for calls in in_parts(range(len(span)), 1 if watch else CALLS_AT_ONCE):
                 arguments = [*carried, scalars, *series]
