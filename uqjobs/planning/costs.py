@@ -14,6 +14,7 @@ from uqjobs.stacking.devices import LANES, UNROLLED, Device, fitted_width
 
 GPU_BLOCK_FLOATS = 2**27
 PREDICTIONS_WORTH_COMPILING = 2**25  # floats in one pass of all a sweep's networks; a hundred such then save a second
+MANY_INPUTS = 128
 
 
 class Rates(NamedTuple):
@@ -79,6 +80,9 @@ class Workload:
 
     def repays_compiled_predictions(self, networks: int | None) -> bool:
         """On a CPU, where the step is compiled anyway. `networks` counts each of an evaluation's passes."""
+        inputs, outputs = self.layers[0]
+        if inputs >= MANY_INPUTS and 2 * inputs * outputs >= self.weights:
+            return False  # one product takes most of the time, and uncompiled passes can share it
         return networks is None or networks * self.floats > PREDICTIONS_WORTH_COMPILING
 
     def _widest(self, device: Device, compiled: bool) -> int:

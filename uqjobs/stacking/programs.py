@@ -91,12 +91,20 @@ class Stacked:
     """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs, perhaps in place.
 
     `trial_calls` makes up arguments like the example's, on which each compiled or GPU program is verified first.
+    `key` is the position of an argument that often changes alone.
     """
 
     def __init__(
-        self, function: Program, plan: BlockPlan, *, recurrent: bool = False, trial_calls: TrialCalls | None = None
+        self,
+        function: Program,
+        plan: BlockPlan,
+        *,
+        recurrent: bool = False,
+        trial_calls: TrialCalls | None = None,
+        key: int | None = None,
     ) -> None:
-        self.function, self.plan, self.recurrent, self.trial_calls = function, plan, recurrent, trial_calls
+        self.function, self.plan, self.recurrent = function, plan, recurrent
+        self.trial_calls, self.key = trial_calls, key
         self._programs: dict[Hashable, Program] = {}
         self._repeaters: dict[Hashable, Repeater] = {}
         self._graphs: dict[tuple[torch.Size, ...], fx.GraphModule] = {}
@@ -168,7 +176,7 @@ class Stacked:
         if "graph" in plan.path:
             return CudaGraph(program, example, recurrent=self.recurrent)
         can_be_recorded = plan.device == "cpu" and (isinstance(program, Attached) or not plan.compiled)
-        return replayed(program, example, recurrent=self.recurrent) if can_be_recorded else program
+        return replayed(program, example, recurrent=self.recurrent, key=self.key) if can_be_recorded else program
 
     def _single_graph(self, example: Sequence[Tensor]) -> fx.GraphModule:
         shapes = tuple(tensor.shape for tensor in example)

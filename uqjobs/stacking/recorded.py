@@ -24,14 +24,16 @@ class Recorded(ABC):
     def repeater(self, arguments: Arguments) -> Repeater:
         """For arguments that have series where these do."""
 
-    def _fill(self, arguments: Arguments) -> None:
-        """A tensor that was given last time too is not copied again, unless the program has written over it."""
+    def _fill(self, arguments: Arguments) -> list[int]:
+        """Which it copied: those that were not given last time too, or that the program has written over."""
         tensors = [each if isinstance(each, Tensor) else None for each in arguments]
-        overwritten = len(self.outputs) if self.recurrent else 0
+        overwritten, copied = len(self.outputs) if self.recurrent else 0, []
         for index, (fixed, tensor, previous) in enumerate(zip(self.inputs, tensors, self._latest, strict=True)):
             if tensor is not None and tensor is not fixed and (tensor is not previous or index < overwritten):
                 fixed.copy_(tensor)
+                copied.append(index)
         self._latest = tensors
+        return copied
 
     def _results(self) -> Sequence[Tensor]:
         return self.inputs[: len(self.outputs)] if self.recurrent else [output.clone() for output in self.outputs]

@@ -39,9 +39,9 @@ class CannotReplay(Exception):
     """A tensor is more than a view of memory, or the replay gives other bits than the program."""
 
 
-def replayed(program: Program, example: Sequence[Tensor], *, recurrent: bool) -> Program:
+def replayed(program: Program, example: Sequence[Tensor], *, recurrent: bool, key: int | None = None) -> Program:
     with suppress(CannotReplay):
-        return Replay(program, example, recurrent=recurrent)
+        return Replay(program, example, recurrent=recurrent, key=key)
     return program
 
 
@@ -57,13 +57,17 @@ def recorded_kernel(kernel: Callable[..., None]) -> Callable[..., None]:
 
 
 class Replay(Recorded):
-    def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool) -> None:
+    """What does not depend on the argument at `key` is computed again only when another argument is new."""
+
+    def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool, key: int | None = None) -> None:
         super().__init__(example, recurrent=recurrent)
         recording = _Recording()
         self.outputs = recording.run(program, self.inputs)
         expected = [output.clone() for output in self.outputs]
-        recording.drop_constant_calls(_storages(self.inputs))
-        self.calls = list(recording.bound(recording.shared_buffers()))
+        recording.take_independent_calls(_storages(self.inputs))  # their results stand from the recording
+        keyless = [] if key is None else recording.take_independent_calls(_storages(self.inputs[key]))
+        homes, self.key = recording.shared_buffers(), key
+        self.keyless_calls, self.calls = list(_bound(keyless, homes)), list(_bound(recording.calls, homes))
         self.lock = Lock()  # a saved model may predict in several threads
         if not all(map(are_equal, self(*map(Tensor.clone, example)), expected)):
             raise CannotReplay
@@ -83,7 +87,9 @@ class Replay(Recorded):
         """`memory` has the buffer of each argument that is a series, into which its rows are gathered."""
         series = [(arguments[at].table.numpy(), arguments[at].positions.numpy(), out) for at, out in memory.items()]
         with self.lock, below_autograd(), np.errstate(all="ignore"):  # a diverged run is found by its values
-            self._fill(arguments)
+            if self._fill(arguments) != [self.key]:
+                for call in self.keyless_calls:
+                    call()
             for number in calls:
                 for table, positions, out in series:
                     table.take(positions[number], 0, out, "clip")  # to check the positions it would fill a copy
@@ -152,17 +158,19 @@ class _Recording(OperatorMode):
         is_pointwise = torch.Tag.pointwise in getattr(operator, "tags", ()) and len(writes) == 1
         self.calls.append(_Call(binder, views, reads, writes, is_pointwise))
 
-    def drop_constant_calls(self, varying: set[UntypedStorage]) -> None:
-        """What is written once, from nothing that varies, still holds its value from the recording."""
+    def take_independent_calls(self, varying: set[UntypedStorage]) -> list[_Call]:
+        """Those that write something once, from nothing that varies. What they write keeps its own memory."""
         writes = Counter(storage for call in self.calls for storage in call.writes)
         varying = varying | {storage for storage, count in writes.items() if count > 1}
-        calls, self.calls = self.calls, []
+        calls, self.calls, independent = self.calls, [], []
         for call in calls:
             if call.reads & call.writes or (call.reads | call.writes) & varying:
                 self.calls.append(call)
                 varying |= call.writes
             else:
+                independent.append(call)
                 self.temporary -= call.writes
+        return independent
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -196,9 +204,10 @@ class _Recording(OperatorMode):
                 free[storage.nbytes()].append(homes[storage])
         return homes
 
-    def bound(self, homes: Mapping[UntypedStorage, UntypedStorage]) -> Iterator[BoundCall]:
-        for binder, views, *_ in self.calls:
-            yield from binder(*tree_map_only(_View, lambda view: view.tensor(homes), views))
+
+def _bound(calls: Sequence[_Call], homes: Mapping[UntypedStorage, UntypedStorage]) -> Iterator[BoundCall]:
+    for binder, views, *_ in calls:
+        yield from binder(*tree_map_only(_View, lambda view: view.tensor(homes), views))
 
 
 def _storages(values: Any) -> set[UntypedStorage]:

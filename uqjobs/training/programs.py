@@ -21,7 +21,7 @@ from uqjobs.stacking.programs import Block, BlockPlan, Stacked
 from uqjobs.stacking.tracing import Program
 from uqjobs.sweep.runs import Run
 from uqjobs.training import screening
-from uqjobs.training.flat_model import SCALARS, FlatModel
+from uqjobs.training.flat_model import KEY_OF_PASS, SCALARS, FlatModel
 from uqjobs.training.initial_weights import build
 from uqjobs.training.loading import load_method, load_network
 from uqjobs.training.step import Step
@@ -90,7 +90,8 @@ class Programs:
             plan = self._plan(rows, places=places)
         elif plan.compiled and not self._workload(rows).repays_compiled_predictions(self._networks(places)):
             plan = self._plan(rows, eager=True)
-        return self._predictors.setdefault(plan, Stacked(self.flat.predict, plan, trial_calls=self._trials))
+        predictor = Stacked(self.flat.predict, plan, trial_calls=self._trials, key=KEY_OF_PASS)
+        return self._predictors.setdefault(plan, predictor)
 
     def enter(self, block: Block, keys: Tensor) -> None:
         """Get ready to compute `block`, given the key of every network that it could hold."""
