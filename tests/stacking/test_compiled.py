@@ -60,6 +60,21 @@ def test_erfinv_is_accurate_over_every_value_that_noise_can_take():
     )
 
 
+@pytest.mark.parametrize("name", ["cos", "sin"])
+def test_waves_are_accurate_and_stay_waves_at_any_angle(name):
+    def wave(x):
+        return [getattr(x, name)()]
+
+    usual = torch.cat([torch.linspace(-limit, limit, 2**18) for limit in (1e-3, 10, 10_000)])
+    x = torch.cat([usual, torch.logspace(4, 38, 1000), torch.tensor([torch.inf, torch.nan])])
+    graph = trace(wave, [x], COMPILED_REWRITES)
+    assert f"aten.{name}" not in graph.code
+    (found,) = compile_graph(graph, [x])(x)
+    torch.testing.assert_close(found[: len(usual)], wave(usual.double())[0].float(), rtol=0, atol=1e-6)
+    assert (found[:-2].abs() < 1 + 1e-6).all()
+    assert found[-2:].isnan().all()
+
+
 def test_a_column_times_ones_is_read_with_its_own_stride():
     """A loss's gradient starts as ones, and a run's settings are columns. Evidential's penalty has both."""
 

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from tests.training.harness import FIVE, metrics_of, small, table, train
 from uqjobs.stacking import programs
 from uqjobs.stacking.replay import Replay, replayed
+from uqjobs.stacking.rewrites import UNCOMPILED_CPU_REWRITES
+from uqjobs.stacking.tracing import trace
 from uqjobs.training.programs import forget_programs
 
 CONSTANT = torch.arange(7.0)
@@ -19,6 +21,10 @@ def in_place(a, b):
     total = torch.zeros_like(a)
     total.add_(a)
     total[0].mul_(b[1])
+    total.diagonal().add_(0.1)
+    total[1:].copy_(total[1:] + b[0]).add_(b[2], alpha=3)
+    total[2].copy_(b[0, 0])
+    total[3].copy_(b[1].double() / 3)
     return [total * 2]
 
 
@@ -93,6 +99,21 @@ def test_a_new_key_repeats_only_what_depends_on_it():
     replay(*given)
     replay.keyless_calls = [pytest.fail]
     torch.testing.assert_close(replay(given[0], key := draw(1)[1]), [(given[0].sin().cos() * key).exp()])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wave_is_accurate_and_does_not_depend_on_its_place():
+    def waves(x):
+        return x.cos(), x.sin()
+
+    x = torch.cat([30 * draw(0, 100)[0].flatten(), torch.tensor([1e6, -1e30, torch.inf, torch.nan])])
+    found = []
+    for part in (x, x[5:], x[1::3]):
+        graph = trace(waves, [part], UNCOMPILED_CPU_REWRITES)
+        assert "aten." not in graph.code
+        found.append(torch.stack(Replay(graph.forward, [torch.ones_like(part)], recurrent=False)(part)))
+    torch.testing.assert_close(found[0], torch.stack(waves(x)), rtol=0, atol=2e-7, equal_nan=True)
+    torch.testing.assert_close(found[1:], [found[0][:, 5:], found[0][:, 1::3]], rtol=0, atol=0, equal_nan=True)
 
 
 def test_temporaries_share_memory():

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from uqjobs.stacking.products import PRODUCT, BoundCall, product_calls
+from uqjobs.stacking.rewrites import BY_NUMPY
 from uqjobs.stacking.torch_internals import out_overload, python_function
 
 aten = torch.ops.aten
@@ -36,6 +37,9 @@ EXACT: dict[Any, np.ufunc] = {
     aten.__rshift__: np.right_shift,
 }
 COPIES = (aten.clone, aten._to_copy, aten.lift_fresh_copy)
+COPY = aten.copy_.default
+# The same as these operators, and quicker to call.
+METHODS: dict[Any, Callable[..., Tensor]] = {COPY: Tensor.copy_, aten.add_.Tensor: Tensor.add_}
 # What torch computes for operators that have no `out` of their own.
 SAME_AS: dict[Any, Callable[..., Tensor]] = {
     aten.relu: partial(torch.clamp_min, min=0),
@@ -48,10 +52,30 @@ def as_it_stands(function: Callable[..., object]) -> Binder:
     return lambda args, kwargs: [partial(function, *args, **kwargs)]
 
 
+def in_place_binder(operator: Any, function: Callable[..., object], args: Any, kwargs: Any) -> Binder:
+    """`function` is the operator without its Python wrapper."""
+    if (
+        operator in METHODS
+        and len(args) == 2
+        and not kwargs
+        and args[0].numel() <= FEW
+        and _have_one_type(args, args[0])
+    ):
+
+        def through_numpy(args: Any, _: Any) -> list[BoundCall]:
+            target, other = map(Tensor.numpy, _as_tensors(args))
+            return [partial(np.copyto, target, other) if operator is COPY else partial(np.add, target, other, target)]
+
+        return through_numpy
+    return as_it_stands(METHODS.get(operator, function))
+
+
 def binder_for(operator: Any, args: Any, kwargs: Any, result: Any) -> Binder:
     """The first way that gives `result` from these arguments, bit for bit."""
     if operator is PRODUCT:
         return lambda args, _, result: product_calls(args[0], args[1], result)
+    if operator in BY_NUMPY:
+        return lambda args, _, result: [partial(BY_NUMPY[operator], args[0].numpy(), result.numpy())]
     for binder in _candidates(operator, args, kwargs, result) if isinstance(result, Tensor) else ():
         trial = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
         with suppress(TypeError, RuntimeError), np.errstate(all="ignore"):

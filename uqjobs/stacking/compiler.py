@@ -128,6 +128,10 @@ def store_reused_values(graph: fx.GraphModule, example: Sequence[Tensor]) -> Non
             _store(graph.graph, node, run.env[node].shape)
         else:
             inlined[node] = operations
+    # A CPU kernel that picks values from all over is not vectorised along them, and nor is any that it is part of.
+    for node in graph.graph.find_nodes(op="call_function", target=aten.index.Tensor) if example[0].is_cpu else ():
+        if reads[node] > sizes[node]:
+            _store(graph.graph, node, run.env[node].shape)
     graph.recompile()
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
-from uqjobs.stacking.bound_calls import Binder, are_equal, as_it_stands, binder_for
+from uqjobs.stacking.bound_calls import Binder, are_equal, as_it_stands, binder_for, in_place_binder
 from uqjobs.stacking.products import COMPOSITES, BoundCall
 from uqjobs.stacking.recorded import Recorded
 from uqjobs.stacking.series import Arguments, Repeater, Series
@@ -27,9 +27,6 @@ from uqjobs.stacking.tracing import Program
 aten = torch.ops.aten
 
 ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.new_empty.default, aten.empty_like.default)
-
-# The same as these operators, and quicker to call.
-METHODS: dict[Any, Callable[..., Tensor]] = {aten.copy_.default: Tensor.copy_, aten.add_.Tensor: Tensor.add_}
 FILLS = (aten.ones_like.default, aten.zeros_like.default, aten.new_zeros.default)  # they read only a shape
 
 _active: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
@@ -178,7 +175,7 @@ class _Recording(OperatorMode):
             with self:
                 return COMPOSITES[func](*args, **kwargs)
         if call := in_place_call(func):
-            self.add(as_it_stands(METHODS.get(func, call)), args, kwargs)
+            self.add(in_place_binder(func, call, args, kwargs), args, kwargs)
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
         if made := _storages(result) - _storages((args, kwargs)):  # otherwise it is a view

@@ -1,12 +1,16 @@
 """Operators that are slow, or that hide a side effect, in terms of ones that are not."""
 
+import math
+from collections.abc import Callable
 from functools import reduce
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from uqjobs.stacking.products import as_operator
 from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
@@ -66,18 +70,64 @@ def _erfinv(x: Tensor) -> Any:
     return torch.where(w < 5, centre, tail) * x
 
 
+def _cosine(x: Tensor) -> Any:
+    """The compiler's takes ten times as long, since it is exact for any angle. This is within 1e-6 up to 10,000."""
+    return _polynomial(_angle(x).square(), _even_fit(np.cos)) if x.dtype == torch.float32 else NotImplemented
+
+
+def _sine(x: Tensor) -> Any:
+    if x.dtype != torch.float32:
+        return NotImplemented
+    angle = _angle(x)
+    return angle * _polynomial(angle.square(), _even_fit(lambda angle: np.sin(angle) / angle))
+
+
+def _angle(x: Tensor) -> Tensor:
+    """Less whole turns. A turn is taken in two parts, and the first has so few bits that its multiples are exact."""
+    turns, coarse = (x * (1 / math.tau)).round(), 201 / 32
+    return (x - turns * coarse - turns * (math.tau - coarse)).clamp(-math.pi, math.pi)
+
+
+def _even_fit(function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, ...]:
+    """A polynomial in the square of an angle of up to half a turn, with its highest power first."""
+    fit = np.polynomial.Chebyshev.interpolate(lambda square: function(np.sqrt(square)), 6, (0, math.pi**2))
+    return tuple(fit.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(np.float32).tolist())
+
+
 def _polynomial(x: Tensor, *coefficients: tuple[float, ...]) -> Tensor:
     first, second, *rest = chain(*coefficients)
     return reduce(lambda value, coefficient: value * x + coefficient, rest, x * first + second)
 
 
+def _by_numpy(function: np.ufunc) -> Callable[[Tensor], Any]:
+    def empty(x: Tensor) -> Tensor:
+        return x.new_empty(x.shape)
+
+    def compute(x: Tensor) -> Tensor:
+        with np.errstate(all="ignore"):  # a diverged run is found by its values
+            function(x.numpy(force=True), (result := empty(x)).numpy())
+        return result
+
+    BY_NUMPY[operator := as_operator(compute, f"{function.__name__}(Tensor x) -> Tensor", empty)] = function
+    return lambda x: operator(x) if x.dtype == torch.float32 else NotImplemented
+
+
+BY_NUMPY: dict[Any, np.ufunc] = {}  # the operators that `_by_numpy` has made
+# For a stacked graph that a CPU runs uncompiled. The tabular network takes thousands a step, and numpy's need a third
+# of the time.
+UNCOMPILED_CPU_REWRITES: Rewrites = {aten.cos.default: _by_numpy(np.cos), aten.sin.default: _by_numpy(np.sin)}
 REWRITES: Rewrites = {
     aten.digamma.default: _digamma,
     aten.native_batch_norm.default: _batch_norm,
     aten.pow.Tensor_Scalar: _power,
     aten.select_backward.default: _select_backward,
 }
-COMPILED_REWRITES: Rewrites = {**REWRITES, aten.erfinv.default: _erfinv}
+COMPILED_REWRITES: Rewrites = {
+    **REWRITES,
+    aten.erfinv.default: _erfinv,
+    aten.cos.default: _cosine,
+    aten.sin.default: _sine,
+}
 # For what functionalising makes of an in-place copy, which vmap could only loop over.
 FUNCTIONAL_REWRITES: Rewrites = {
     aten.copy.default: lambda target, source, *_: source.to(target).expand_as(target).contiguous()
