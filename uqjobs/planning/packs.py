@@ -29,7 +29,7 @@ IMPORT_SECONDS = 0.7  # of an estimator's library
 TRACE_SECONDS = 0.3
 COMPILE_SECONDS = {"cpu": 6.0, "cuda": 20.0}  # for a shape that is not in the cache; one that is takes next to none
 COMPILER_IMPORT_SECONDS = 3.0
-TABULAR_SAVING = 60.0  # seconds; on a CPU each worker takes 20 to compile that network, and then gains only a third
+TABULAR_SAVING = 10.0  # seconds more; on a CPU that network takes three times as long to compile
 COLD_SHARE = 0.25  # compiling must save this share of what it costs with an empty cache
 
 
