@@ -5,6 +5,16 @@ from collections.abc import Mapping
 
 INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
 
+# Given a count, torch's loader of integers for AVX2 copies even a whole vector to the stack in two halves, and the
+# processor stalls on reading them as one. That made a step with dropout up to twice as slow.
+INTEGER_LOAD = "at::vec::Vectorized<int32_t>::loadu("
+LOAD_INTEGERS = """
+static inline auto load_integers(const void* start, int64_t count = at::vec::Vectorized<int32_t>::size()) {
+    using Vector = at::vec::Vectorized<int32_t>;
+    return count == Vector::size() ? Vector::loadu(start) : Vector::loadu(start, count);
+}
+"""
+
 # Shapes are fixed, so every argument is a tensor. Inductor's loader expects a module named `kernel`, and leaves the
 # address of its function from a tensor to its data in the environment.
 BINDINGS = """
@@ -46,11 +56,13 @@ def library_source(kernels: Mapping[str, str]) -> str:
     """A Python module with a function for each name. Each source defines a C function `kernel`."""
     includes = dict.fromkeys(line for source in kernels.values() for line in INCLUDE.findall(source))
     bodies = {name: INCLUDE.sub("", source).replace('extern "C"', "static") for name, source in kernels.items()}
+    faster = {name: body.replace(INTEGER_LOAD, "load_integers(") for name, body in bodies.items()}
     return "\n".join(
         [
             *includes,
             "#include <Python.h>",
-            *(f"namespace {name} {{\n{body}\n}}" for name, body in bodies.items()),
+            LOAD_INTEGERS * (faster != bodies),  # a build without vectors does not know the type
+            *(f"namespace {name} {{\n{body}\n}}" for name, body in faster.items()),
             BINDINGS.replace("METHODS", " ".join(f"METHOD({name})" for name in kernels)),
         ]
     )
