@@ -12,10 +12,9 @@ from uqjobs.training.programs import forget_programs
 aten = torch.ops.aten
 
 
-@pytest.fixture
-def in_parts(monkeypatch):
-    """As on a processor with AVX-512."""
-    monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: True)
+@pytest.fixture(params=[True, False], ids=["AVX-512", "AVX2"])
+def each_route(request, monkeypatch):
+    monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: request.param)
 
 
 def layouts(*shape):
@@ -27,11 +26,14 @@ def layouts(*shape):
 
 @pytest.mark.parametrize(
     "sizes",
-    [(40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000), (1000, 300, 7), (50, 300, 48)],
-    ids=["small", "whole", "tall", "wide", "thin", "even parts"],
+    [
+        *((40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000), (1000, 300, 7), (50, 300, 48)),
+        *((2, 90, 70), (90, 70, 2), (2, 1100, 2)),
+    ],
+    ids=["small", "whole", "tall", "wide", "thin", "even parts", "two rows", "two columns", "two of each"],
 )
 @pytest.mark.parametrize("networks", [(), (2,)], ids=["one", "stacked"])
-def test_a_product_is_right_in_any_layout(sizes, networks, in_parts):
+def test_a_product_is_right_in_any_layout(sizes, networks, each_route):
     rows, inner, columns = sizes
     for left, right in combinations(layouts(*networks, rows, inner), layouts(*networks, inner, columns)):
         found = product_rewrites("cpu")[aten.bmm.default if networks else aten.mm.default](left, right)
@@ -39,7 +41,7 @@ def test_a_product_is_right_in_any_layout(sizes, networks, in_parts):
         torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
 
 
-def test_numpy_is_given_only_what_its_blas_takes(in_parts):
+def test_numpy_is_given_only_what_its_blas_takes(each_route):
     """Otherwise it may take a plain loop, which is a hundred times slower."""
     for left, right in combinations(layouts(300, 260), layouts(260, 40)):
         calls = product_calls(left, right, torch.empty(300, 40))
@@ -52,7 +54,7 @@ def test_numpy_is_given_only_what_its_blas_takes(in_parts):
 
 
 @pytest.mark.parametrize("inner", [50, 300])
-def test_a_networks_product_does_not_depend_on_its_block(inner, in_parts):
+def test_a_networks_product_does_not_depend_on_its_block(inner, each_route):
     left, right = layouts(7, 64, inner)[0], layouts(7, inner, 33)[1]
     assert torch.equal(product(left, right)[3], product(left[3:4], right[3:4])[0])
     assert torch.equal(product(left, right)[3], product(left[3], right[3]))

@@ -26,6 +26,7 @@ BoundCall = Callable[[], object]
 UNCOPIED, UNCOPIED_RESULTS = 10**6, 1200
 WITH_AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")
 FEW_USES = 128
+LEAST_BY_VECTORS = 2048  # values of the larger operand
 DOT_PRODUCTS = 12  # those kernels then take dot products, in tiles whose sides divide this
 LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
 BLAS_TYPES = (torch.float32, torch.float64)
@@ -74,6 +75,11 @@ def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[BoundCall
     first, second, out = (each.numpy(force=True) for each in (left, right, result))
     first, second = (each if _suits_blas(each) else by_rows(each) for each in (first, second))
     (rows, inner), columns = first.shape[-2:], second.shape[-1]
+    if min(rows, columns) == 2 and inner * max(rows, columns) >= LEAST_BY_VECTORS and not _spares_small_products():
+        # A Gaussian head's products. One with a vector copies nothing, so two of those take half the time.
+        if rows == 2:
+            return [*calls, partial(np.matmul, first[..., None, :], second[..., None, :, :], out[..., None, :])]
+        return [*calls, partial(np.matmul, first[..., None, :, :], second.mT[..., None], out.mT[..., None])]
     is_transposed = _is_by_rows(first) and not _is_by_rows(second)
     if is_transposed and rows >= FEW_USES >= 2 * inner and columns > 4:  # small weights, and many rows
         second, is_transposed = by_rows(second), False
