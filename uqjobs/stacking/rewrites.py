@@ -52,6 +52,11 @@ def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -
     return gradient.unsqueeze(dim).clone() if sizes[dim] == 1 else NotImplemented
 
 
+def _subtracted_from(x: Tensor, number: float, alpha: float = 1) -> Any:
+    """torch's takes ten times as long to call as these two."""
+    return -x + number if x.is_floating_point() and alpha == 1 else NotImplemented
+
+
 def _erfinv(x: Tensor) -> Any:
     """The compiler's is not vectorised. The polynomials are from Giles, "Approximating the erfinv function" (2010)."""
     if x.dtype != torch.float32:
@@ -120,6 +125,7 @@ REWRITES: Rewrites = {
     aten.digamma.default: _digamma,
     aten.native_batch_norm.default: _batch_norm,
     aten.pow.Tensor_Scalar: _power,
+    aten.rsub.Scalar: _subtracted_from,
     aten.select_backward.default: _select_backward,
 }
 COMPILED_REWRITES: Rewrites = {
