@@ -1,14 +1,10 @@
 """What every method must do on a GPU: on each path, compute what a plain loop does on the CPU."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 
 from tests.training.harness import DISTRIBUTION_HEADS, METHODS, metrics_of, name_of, prepare, small, train
 from tests.training.plain import assert_equals_plain_loop
-from uqjobs.stacking.one_kernel import OneKernel
-from uqjobs.training.programs import forget_programs
 
 pytestmark = pytest.mark.cuda
 TESTED = [*({"method": name} for name in METHODS), *DISTRIBUTION_HEADS]
@@ -24,17 +20,11 @@ def test_its_graph_equals_a_plain_loop_on_the_cpu(method, tmp_path):
     assert_equals_plain_loop(folder, group.runs, stored)
 
 
-@pytest.mark.parametrize("in_one_kernel", [True, False], ids=["one", "many"])
 @pytest.mark.parametrize("method", TESTED, ids=name_of)
-def test_its_generated_kernels_agree_with_the_cpu(method, in_one_kernel, tmp_path, monkeypatch):
-    forget_programs()
-    if not in_one_kernel:
-        monkeypatch.setattr("uqjobs.stacking.kernel_writer.LARGEST_TILE", 0)
+def test_its_generated_kernels_agree_with_the_cpu(method, tmp_path):
     sweep = small({"tested": method}, epochs=2)
-    with patch.object(OneKernel, "repeater", autospec=True, side_effect=OneKernel.repeater) as repeater:
-        stored = train(sweep, tmp_path / "cuda", device="cuda", compiled=True)
+    stored = train(sweep, tmp_path / "cuda", device="cuda", compiled=True)
     assert set(stored["path"]) == {"compiled+graph"}
-    assert repeater.called == in_one_kernel
     np.testing.assert_allclose(metrics_of(stored), metrics_of(train(sweep, tmp_path / "cpu")), rtol=1e-3)
 
 

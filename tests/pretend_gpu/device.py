@@ -19,7 +19,6 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from uqjobs.planning import costs
-from uqjobs.stacking import one_kernel
 
 aten = torch.ops.aten
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -260,11 +259,6 @@ def install():
 
         return (compile_for_gpu if example[0].is_cuda else compile_for_cpu)(graph, example, **settings)
 
-    def launcher(*arguments):
-        from tests.pretend_gpu.kernels import launcher
-
-        return launcher(*arguments)
-
-    _inductor.standalone_compile, one_kernel.launcher = standalone_compile, launcher
+    _inductor.standalone_compile = standalone_compile
     if options.fault == "started early":
         _start()

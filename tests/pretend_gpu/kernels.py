@@ -6,11 +6,10 @@ Inductor writes its CUDA code as for an H100. Triton compiles each kernel for th
 import copy
 import importlib.util
 import math
-import runpy
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, partial
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -27,7 +26,6 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
-from triton.runtime.jit import mangle_type
 
 from tests.pretend_gpu import device
 
@@ -49,71 +47,6 @@ def compile_for_gpu(module, example, *, dynamic_shapes, options):
         return list(map(device.OnGpu, device.launch(kernels, *(tensor.held for tensor in (*tensors, *constants)))))
 
     return program
-
-
-def launcher(path, programs, warps):
-    """Stands in for `one_kernel.launcher`."""
-    kernel = runpy.run_path(str(path))["kernel"]
-    interpreted = interpreter.InterpretedFunction(kernel.fn)
-    interpreted.rewrite()  # while its file is there
-
-    @cache
-    def compiled(*types):
-        source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)))
-        return triton.compile(
-            source,
-            target=GPUTarget("cuda", 90, 32),
-            options={"num_warps": warps, "num_stages": 1, "enable_fp_fusion": True},
-        )
-
-    def run(*held):
-        assert compiled(*(mangle_type(each) for each in held)).metadata.shared <= 227 << 10
-        with (
-            patch.dict(kernel.fn.__globals__, libdevice=_Libdevice(), range=_range),
-            _interpreting(),
-            _forbidding_races(),
-        ):
-            interpreted[programs, 1, 1](*held)
-        if device.options.fault == "wrong kernel":
-            held[0].mul_(1.01)
-
-    return lambda *arguments: device.launch(run, *(getattr(each, "held", each) for each in arguments))
-
-
-def _range(*bounds):
-    """Triton 3.6's interpreter cannot turn an argument into an index with the latest numpy."""
-    return range(*(bound.handle.data.item() if isinstance(bound, tl.tensor) else bound for bound in bounds))
-
-
-@contextmanager
-def _forbidding_races():
-    """The interpreter has one thread. On a GPU, any address that is written must rest until the next barrier."""
-    builder, read, written = interpreter.InterpreterBuilder, set(), set()
-    load, store = builder.create_masked_load, builder.create_masked_store
-
-    def touched(pointers, mask):
-        return set(pointers.data[np.broadcast_to(mask.data, pointers.data.shape)].tolist())
-
-    def checked_load(self, pointers, mask, *others):
-        addresses = touched(pointers, mask)
-        assert written.isdisjoint(addresses), "a load races with a store"
-        read.update(addresses)
-        return load(self, pointers, mask, *others)
-
-    def checked_store(self, pointers, value, mask, *others):
-        addresses = touched(pointers, mask)
-        assert addresses.isdisjoint(read) and addresses.isdisjoint(written), "a store races with another access"
-        written.update(addresses)
-        return store(self, pointers, value, mask, *others)
-
-    def barrier(_):
-        read.clear()
-        written.clear()
-
-    with patch.multiple(
-        builder, create_masked_load=checked_load, create_masked_store=checked_store, create_barrier=barrier
-    ):
-        yield
 
 
 def _constants_as_inputs(module):
@@ -209,16 +142,10 @@ def _interpreted(triton_meta, blocks, grid, kernel):
     interpreted = interpreter.InterpretedFunction(kernel.fn)
 
     def run(*arguments, stream):
-        with _interpreting():
+        with patch.object(triton.JITFunction, "__call__", _call_helper), np.errstate(all="ignore"):
             interpreted[tuple(grid(dict(zip(signature, arguments, strict=False))))](*arguments, **blocks)
 
     return SimpleNamespace(run=run)
-
-
-@contextmanager
-def _interpreting():
-    with patch.object(triton.JITFunction, "__call__", _call_helper), np.errstate(all="ignore"):
-        yield
 
 
 def _call_helper(helper, *args, **kwargs):

@@ -75,16 +75,6 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent, ignore_cleanup_errors=True)
 
 
-def read_files(folder: Path) -> dict[str, bytes]:
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    for file, content in files.items():
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        (folder / file).write_bytes(content)
-
-
 def remove_abandoned(parent: Path) -> None:
     """Remove the scratch folders that killed workers have left."""
     for path in parent.glob(f"{SCRATCH_PREFIX}*"):

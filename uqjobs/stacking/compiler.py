@@ -83,7 +83,9 @@ def _build(
     options = OPTIONS | (CUDA_OPTIONS if example[0].is_cuda else CPU_OPTIONS)
     with compile_cache.scratch_folder() as name, inductor_in(folder := Path(name)):
         compile_cache.remove_abandoned(folder.parent)
-        compile_cache.write_files(folder, files)
+        for file, content in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(content)
         with kernels_built_together(library_source) if one_library else nullcontext():
             program = inductor_compile(graph, example, options)
         if not (generated := first_call(program, example)):
@@ -101,8 +103,8 @@ def _build(
 def _reusable_files(folder: Path) -> dict[str, bytes]:
     """Triton's files for a kernel name their own folder. Inductor's hold a copy of them, which it unpacks anywhere."""
     skipped = {folder / "locks", *(group.parent for group in folder.rglob("__grp__*"))}
-    files = compile_cache.read_files(folder)
-    return {file: content for file, content in files.items() if (folder / file).parent not in skipped}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.parent not in skipped)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 aten = torch.ops.aten

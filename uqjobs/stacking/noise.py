@@ -42,13 +42,10 @@ def network_key(seed: int, split: int, member: int) -> int:
 
 def step_keys(network_keys: Tensor, phase: Phase, steps: range) -> Tensor:
     """`(steps, networks, 2)` int32: an offset and an odd multiplier."""
+    counters, networks = torch.arange(steps.start, steps.stop, device=network_keys.device), network_keys
     # These are many operations on few numbers, which numpy starts five times as fast.
-    counters = _splitmix(np.arange(steps.start, steps.stop)[:, None] + (int(phase) << 48))
-    if network_keys.is_cpu:
-        mixed = counters ^ network_keys.numpy()
-    else:
-        mixed = torch.from_numpy(counters).to(network_keys.device, non_blocking=True) ^ network_keys
-    keys = _splitmix(mixed) | 1 << 32
+    arrays = (counters.numpy(), networks.numpy()) if networks.is_cpu else (counters, networks)
+    keys = _splitmix(_splitmix(arrays[0] + (int(phase) << 48))[:, None] ^ arrays[1]) | 1 << 32
     return torch.as_tensor(keys)[..., None].view(torch.int32)
 
 

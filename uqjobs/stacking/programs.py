@@ -1,7 +1,7 @@
 """Run a function of one network's vectors on a block of networks at once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,14 +14,12 @@ from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.cuda_graph import CudaGraph
 from uqjobs.stacking.detached import Attached
 from uqjobs.stacking.devices import LANES, Device, fitted_width
-from uqjobs.stacking.kernel_writer import DoesNotFit
 from uqjobs.stacking.lanes import InLanes
-from uqjobs.stacking.one_kernel import OneKernel
 from uqjobs.stacking.products import product_rewrites
 from uqjobs.stacking.recorded import Recorded
 from uqjobs.stacking.replay import replayed
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, FUNCTIONAL_REWRITES, REWRITES, UNCOMPILED_CPU_REWRITES
-from uqjobs.stacking.series import CALLS_AT_ONCE, Arguments, Repeater, one_by_one, values_at
+from uqjobs.stacking.series import Arguments, Repeater, one_by_one, values_at
 from uqjobs.stacking.torch_internals import below_autograd
 from uqjobs.stacking.tracing import Program, move_to, simplify, trace
 from uqjobs.stacking.verification import verify
@@ -107,7 +105,6 @@ class Stacked:
     ) -> None:
         self.function, self.plan, self.recurrent = function, plan, recurrent
         self.trial_calls, self.key = trial_calls, key
-        self.calls_at_once = CALLS_AT_ONCE  # what the latest repeater is quickest at
         self._programs: dict[Hashable, Program] = {}
         self._repeaters: dict[Hashable, Repeater] = {}
         self._graphs: dict[tuple[torch.Size, ...], fx.GraphModule] = {}
@@ -125,7 +122,6 @@ class Stacked:
             program = self.program_for(*values_at(arguments, 0))
             with self._failing_the_path():
                 recorded = isinstance(program, Recorded) and program.repeater(arguments)
-            self.calls_at_once = getattr(program, "calls_at_once", CALLS_AT_ONCE)
             self._repeaters[shapes] = recorded or partial(one_by_one, program)
         return self._repeaters[shapes]
 
@@ -165,10 +161,6 @@ class Stacked:
         if not plan.traced:
             return _unstacked(self.function if plan.device == "cpu" else _with_default_device(self.function))
         graph = self._single_graph([plan.restore(tensor)[0].contiguous() for tensor in example])
-        if plan.device == "cuda" and plan.compiled and not plan.bfloat16:
-            with suppress(DoesNotFit):
-                return OneKernel(graph, example, recurrent=self.recurrent)
-        graph = move_to(graph, example[0].device)
         stack: Callable[..., Sequence[Tensor]] = torch.vmap(graph) if plan.width > 1 else _unstacked(graph)
         if plan.in_lanes:
             stack = InLanes(graph).run
@@ -191,9 +183,10 @@ class Stacked:
         shapes = tuple(tensor.shape for tensor in example)
         if shapes not in self._graphs:
             # Traced on the CPU, where code that names no device works, and where its constants cost no transfer.
-            example = [tensor.cpu() for tensor in example]
+            device, example = example[0].device, [tensor.cpu() for tensor in example]
             graph = trace(self.function, example, COMPILED_REWRITES if self.plan.compiled else REWRITES)
-            self._graphs[shapes] = simplify(trace(torch.func.functionalize(graph), example, FUNCTIONAL_REWRITES))
+            graph = simplify(trace(torch.func.functionalize(graph), example, FUNCTIONAL_REWRITES))
+            self._graphs[shapes] = move_to(graph, device)
         return self._graphs[shapes]
 
 

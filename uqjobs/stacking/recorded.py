@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from uqjobs.stacking.series import CALLS_AT_ONCE, Arguments, Repeater
+from uqjobs.stacking.series import Arguments, Repeater
 
 
 class Recorded(ABC):
     """With `recurrent`, the program writes its outputs over its leading inputs, where they hold until the next call."""
 
     outputs: Sequence[Tensor]
-    calls_at_once = CALLS_AT_ONCE  # what its repeater is quickest at
 
     def __init__(self, example: Sequence[Tensor], *, recurrent: bool) -> None:
         self.inputs, self.recurrent = [tensor.clone() for tensor in example], recurrent

@@ -64,13 +64,6 @@ def out_overload(operator: Operator) -> tuple[Callable[..., Any], str] | None:
     return None
 
 
-def named_arguments(operator: Operator, args: Any, kwargs: Any) -> dict[str, Any]:
-    """All of a call's arguments, with the defaults of those that it leaves out."""
-    arguments = operator._schema.arguments
-    defaults = {each.name: each.default_value for each in arguments if each.has_default_value()}
-    return defaults | dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
-
-
 def was_written(tensor: Tensor) -> bool:
     return bool(tensor._version)
 

@@ -18,7 +18,7 @@ from uqjobs.training.inputs import PackInputs
 from uqjobs.training.optimizers import clock_at
 
 SHUFFLED = {"cpu": 2**18, "cuda": 2**24}  # rows at once: what the cache holds, or enough to keep a GPU busy
-SPAN = {"cpu": 256, "cuda": 512}  # the most steps that are prepared at once
+SPAN = 256  # the most steps that are prepared at once
 
 Span = tuple[range, list[Tensor | Series]]  # some steps, and their clocks, keys and batches for one block
 
@@ -71,9 +71,7 @@ class _Batches:
     def spans(self, steps: range) -> Iterator[_Prepared]:
         arrange, keys = self.inputs.programs.plan.arrange, self.inputs.keys[self._padded]
         is_shuffled = self.timeline.batch < self.timeline.rows
-        for span, positions in (
-            self._positions(steps) if is_shuffled else zip(in_parts(steps, SPAN[self.inputs.device]), repeat(None))
-        ):
+        for span, positions in self._positions(steps) if is_shuffled else zip(in_parts(steps, SPAN), repeat(None)):
             clocks, span_keys = map(self._by_block, (self._clocks(span), step_keys(keys, self.phase, span)))
             yield _Prepared(span, arrange(clocks), arrange(span_keys), positions)
 
@@ -123,9 +121,7 @@ class _Batches:
             order = torch.cat([order, order[..., : per_epoch * timeline.batch - timeline.rows]], -1)
             order = order.unflatten(-1, (per_epoch, -1)).transpose(1, 2).flatten(0, 1)
             first = epochs.start * per_epoch
-            for span in in_parts(
-                range(max(steps.start, first), min(steps.stop, first + len(order))), SPAN[inputs.device]
-            ):
+            for span in in_parts(range(max(steps.start, first), min(steps.stop, first + len(order))), SPAN):
                 positions = order[span.start - first : span.stop - first]
                 if padding := len(self._padded) - len(keys):
                     positions = torch.cat([positions, positions[:, -1:].expand(-1, padding, -1)], 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from uqjobs.planning.timeline import Timeline
 from uqjobs.stacking.noise import Phase, step_keys
 from uqjobs.stacking.programs import Block, Stacked
-from uqjobs.stacking.series import values_at
+from uqjobs.stacking.series import CALLS_AT_ONCE, values_at
 from uqjobs.training.batches import Span, block_spans, in_parts
 from uqjobs.training.divergence import Watch
 from uqjobs.training.flat_model import SCALARS
@@ -69,7 +69,7 @@ class Stepper:
         taken, places = state.steps.view(-1).numpy(), networks.numpy()  # numpy's indexing is the quicker
         for span, series in spans:
             repeat = programs.step.repeater_for([*carried, scalars, *series])
-            for calls in in_parts(range(len(span)), 1 if watch else programs.step.calls_at_once):
+            for calls in in_parts(range(len(span)), 1 if watch else CALLS_AT_ONCE):
                 arguments = [*carried, scalars, *series]
                 copies = watch.copies(values_at(arguments, calls.start)) if watch else []
                 updated = repeat(arguments, calls)
