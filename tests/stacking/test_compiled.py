@@ -8,12 +8,14 @@ import pytest
 import torch
 
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
+from uqjobs.stacking import compiler
 from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.rewrites import COMPILED_REWRITES
 from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
 from uqjobs.training.programs import Options, Programs
+from uqjobs.training.screening import examples_for
 
 
 @pytest.mark.parametrize("method", [name if name == "bayesian" else pytest.param(name, marks=SOAK) for name in FIVE])
@@ -73,6 +75,24 @@ def test_waves_are_accurate_and_stay_waves_at_any_angle(name):
     torch.testing.assert_close(found[: len(usual)], wave(usual.double())[0].float(), rtol=0, atol=1e-6)
     assert (found[:-2].abs() < 1 + 1e-6).all()
     assert found[-2:].isnan().all()
+
+
+def test_whole_vectors_of_integers_are_loaded_directly(tmp_path, monkeypatch):
+    """The replacement goes by Inductor's spelling, so a new one would silently bring back the slow loader."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    sources, join = [], compiler.library_source
+    monkeypatch.setattr(compiler, "library_source", lambda kernels: sources.append(join(kernels)) or sources[-1])
+    x = torch.arange(103, dtype=torch.int32)  # its last vector is not whole
+    assert torch.equal(compile_graph(trace(lambda x: [x * 3], [x]), [x])(x)[0], x * 3)
+    assert sources[0].count("= load_integers(") == 2
+
+
+def test_a_step_does_not_compute_the_value_of_its_loss(tmp_path):
+    folder, (group,) = prepare(small("single"), tmp_path)
+    programs = Programs(group.runs[0], folder.code, Options("cpu"))
+    models = [programs.flat.model]
+    example = examples_for(programs.one_step, models, programs.trial_scalars())[programs.one_step]
+    assert "aten.mean" not in trace(programs.one_step, [tensor[0] for tensor in example]).code
 
 
 def test_a_column_times_ones_is_read_with_its_own_stride():
