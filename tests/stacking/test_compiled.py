@@ -10,7 +10,7 @@ import torch
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
 from uqjobs.stacking import compiler
 from uqjobs.stacking.compiler import compile_graph
-from uqjobs.stacking.rewrites import COMPILED_REWRITES
+from uqjobs.stacking.rewrites import COMPILED_REWRITES, REWRITES
 from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
@@ -92,7 +92,7 @@ def test_a_step_does_not_compute_the_value_of_its_loss(tmp_path):
     programs = Programs(group.runs[0], folder.code, Options("cpu"))
     models = [programs.flat.model]
     example = examples_for(programs.one_step, models, programs.trial_scalars())[programs.one_step]
-    assert "aten.mean" not in trace(programs.one_step, [tensor[0] for tensor in example]).code
+    assert "aten.mean" not in trace(programs.one_step, [tensor[0] for tensor in example], REWRITES).code
 
 
 def test_a_column_times_ones_is_read_with_its_own_stride():

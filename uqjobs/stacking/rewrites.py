@@ -52,6 +52,11 @@ def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -
     return gradient.unsqueeze(dim).clone() if sizes[dim] == 1 else NotImplemented
 
 
+def _one(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """Autograd starts from a one like the loss, which would keep the loss's value in the graph."""
+    return NotImplemented if x.dim() else torch.ones((), dtype=dtype or x.dtype, device=x.device)
+
+
 def _subtracted_from(x: Tensor, number: float, alpha: float = 1) -> Any:
     """torch's takes ten times as long to call as these two."""
     return -x + number if x.is_floating_point() and alpha == 1 else NotImplemented
@@ -124,6 +129,7 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {aten.cos.default: _by_numpy(np.cos), aten.s
 REWRITES: Rewrites = {
     aten.digamma.default: _digamma,
     aten.native_batch_norm.default: _batch_norm,
+    aten.ones_like.default: _one,
     aten.pow.Tensor_Scalar: _power,
     aten.rsub.Scalar: _subtracted_from,
     aten.select_backward.default: _select_backward,

@@ -163,8 +163,7 @@ class _DataIsTheTensor(TorchFunctionMode):
 
 
 def _gradients(loss: Tensor, leaves: Tensors) -> Tensors:
-    one = torch.ones((), dtype=loss.dtype, device=loss.device)  # autograd's own would keep the loss's value in a trace
-    return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values()), one, materialize_grads=True), strict=True))
+    return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True), strict=True))
 
 
 def _copies(tensors: Tensors) -> Tensors:
