@@ -161,7 +161,8 @@ class _Libdevice:
 
     def __getattr__(self, name):
         def apply(*tensors):
-            result = getattr(torch, name)(*(torch.from_numpy(tensor.handle.data.copy()) for tensor in tensors))
+            function = torch.round if name == "nearbyint" else getattr(torch, name)
+            result = function(*(torch.from_numpy(tensor.handle.data.copy()) for tensor in tensors))
             widest = max(tensors, key=lambda tensor: tensor.handle.data.size)
             dtype = tl.int1 if result.dtype == torch.bool else widest.dtype
             kind = tl.block_type(dtype, widest.shape) if widest.shape else dtype
