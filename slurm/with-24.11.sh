@@ -5,8 +5,8 @@
 #   slurm/with-24.11.sh .venv/bin/pytest -m slurm
 #
 # The first call takes a few minutes to install a small Debian 13, from the mirror that apt uses, into
-# /var/cache/uqjobs/debian-13. The command runs with that system's programs, and sees /tmp, your home folder and the
-# current folder's parent. So a virtual environment works there, unless its Python is the one in /usr. Take a cluster
+# /var/cache/uqjobs/debian-13. The command runs with that system's programs, and sees /tmp, /opt, your home folder and
+# the current folder's parent. So a virtual environment works there, unless its Python is in /usr. Take a cluster
 # down before the command ends.
 #
 # It needs root, Debian and debootstrap.
@@ -38,7 +38,7 @@ install_system() {
 enter_system() {
     local system=$1 project=${PWD%/*} path
     shift
-    for path in /dev /proc /sys /tmp "$HOME" "${project:-$PWD}" /etc/hosts; do  # Slurm looks up this machine's name
+    for path in /dev /proc /sys /tmp /opt "$HOME" "${project:-$PWD}" /etc/hosts; do  # Slurm looks up this machine's name
         if [[ -d $path ]]; then mkdir -p "$system$path"; else touch "$system$path"; fi
         mount --rbind "$path" "$system$path"
     done
