@@ -27,7 +27,6 @@ from uqjobs.stacking.tracing import Program
 aten = torch.ops.aten
 
 ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.new_empty.default, aten.empty_like.default)
-FILLS = (aten.ones_like.default, aten.zeros_like.default, aten.new_zeros.default)  # they read only a shape
 
 _active: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
 
@@ -150,8 +149,8 @@ class _Recording(OperatorMode):
 
     def add(self, binder: Binder, args: Any, kwargs: Any, *result: Any, operator: Any = None) -> None:
         """A call without a result may write to any of its arguments."""
-        given, views = _storages((args, kwargs)), tree_map_only(Tensor, _View.of, (args, kwargs, *result))
-        reads, writes = set() if operator in FILLS else given, _storages(result) if result else given
+        reads, views = _storages((args, kwargs)), tree_map_only(Tensor, _View.of, (args, kwargs, *result))
+        writes = _storages(result) if result else reads
         is_pointwise = torch.Tag.pointwise in getattr(operator, "tags", ()) and len(writes) == 1
         self.calls.append(_Call(binder, views, reads, writes, is_pointwise))
 

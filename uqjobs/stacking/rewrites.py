@@ -1,8 +1,8 @@
 """Operators that are slow, or that hide a side effect, in terms of ones that are not."""
 
 import math
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
@@ -52,9 +52,13 @@ def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -
     return gradient.unsqueeze(dim).clone() if sizes[dim] == 1 else NotImplemented
 
 
-def _one(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Any:
-    """Autograd starts from a one like the loss, which would keep the loss's value in the graph."""
-    return NotImplemented if x.dim() else torch.ones((), dtype=dtype or x.dtype, device=x.device)
+def _filled_like(value: float, x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """Only the shape of `x` is read, so its values need not be computed. Autograd starts from a one like the loss."""
+    return _filled(value, x, x.shape, dtype) if x.is_contiguous() else NotImplemented  # a view may need its strides
+
+
+def _filled(value: float, x: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    return torch.full(shape, value, dtype=dtype or x.dtype, device=x.device)
 
 
 def _subtracted_from(x: Tensor, number: float, alpha: float = 1) -> Any:
@@ -129,10 +133,12 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {aten.cos.default: _by_numpy(np.cos), aten.s
 REWRITES: Rewrites = {
     aten.digamma.default: _digamma,
     aten.native_batch_norm.default: _batch_norm,
-    aten.ones_like.default: _one,
+    aten.new_zeros.default: partial(_filled, 0),
+    aten.ones_like.default: partial(_filled_like, 1),
     aten.pow.Tensor_Scalar: _power,
     aten.rsub.Scalar: _subtracted_from,
     aten.select_backward.default: _select_backward,
+    aten.zeros_like.default: partial(_filled_like, 0),
 }
 COMPILED_REWRITES: Rewrites = {
     **REWRITES,
