@@ -55,14 +55,13 @@ PyMODINIT_FUNC PyInit_kernel() {
 def library_source(kernels: Mapping[str, str]) -> str:
     """A Python module with a function for each name. Each source defines a C function `kernel`."""
     includes = dict.fromkeys(line for source in kernels.values() for line in INCLUDE.findall(source))
-    bodies = {name: INCLUDE.sub("", source).replace('extern "C"', "static") for name, source in kernels.items()}
-    faster = {name: body.replace(INTEGER_LOAD, "load_integers(") for name, body in bodies.items()}
+    bodies = "\n".join(f"namespace {name} {{\n{INCLUDE.sub('', source)}\n}}" for name, source in kernels.items())
     return "\n".join(
         [
             *includes,
             "#include <Python.h>",
-            LOAD_INTEGERS * (faster != bodies),  # a build without vectors does not know the type
-            *(f"namespace {name} {{\n{body}\n}}" for name, body in faster.items()),
+            LOAD_INTEGERS * (INTEGER_LOAD in bodies),  # a build without vectors does not know the type
+            bodies.replace('extern "C"', "static").replace(INTEGER_LOAD, "load_integers("),
             BINDINGS.replace("METHODS", " ".join(f"METHOD({name})" for name in kernels)),
         ]
     )
