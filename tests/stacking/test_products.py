@@ -53,9 +53,9 @@ def test_numpy_is_given_only_what_its_blas_takes(each_route):
             assert outer >= 4 * length
 
 
-@pytest.mark.parametrize("inner", [50, 300])
-def test_a_networks_product_does_not_depend_on_its_block(inner, each_route):
-    left, right = layouts(7, 64, inner)[0], layouts(7, inner, 33)[1]
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(64, 50, 33), (64, 300, 33), (64, 300, 2), (2, 300, 33)])
+def test_a_networks_product_does_not_depend_on_its_block(rows, inner, columns, each_route):
+    left, right = layouts(7, rows, inner)[0], layouts(7, inner, columns)[1]
     assert torch.equal(product(left, right)[3], product(left[3:4], right[3:4])[0])
     assert torch.equal(product(left, right)[3], product(left[3], right[3]))
 
