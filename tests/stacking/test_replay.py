@@ -85,20 +85,33 @@ def test_state_is_carried_and_can_start_again():
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("key", [0, 1])
-def test_any_argument_can_change_alone_or_not_at_all(name, key):
-    replay, given = Replay(FUNCTIONS[name], draw(0), recurrent=False, key=key), draw(0)
+@pytest.mark.parametrize("steady", [[0], [-1], [0, 1]])
+def test_any_argument_can_change_alone_or_not_at_all(name, steady):
+    replay, given = Replay(FUNCTIONS[name], draw(0), recurrent=False, steady=steady), draw(0)
     for seed, changing in enumerate([[0], [1], [1], [], [0], [0], [0, 1], [1]]):
         given = [new if index in changing else given[index] for index, new in enumerate(draw(seed + 1))]
         torch.testing.assert_close(replay(*given), FUNCTIONS[name](*given), rtol=0, atol=0)
 
 
 def test_a_new_key_repeats_only_what_depends_on_it():
-    replay = Replay(lambda x, key: [(x.sin().cos() * key).exp()], given := draw(0), recurrent=False, key=1)
-    assert (len(replay.keyless_calls), len(replay.calls)) == (2, 2)
+    replay = Replay(lambda x, key: [(x.sin().cos() * key).exp()], given := draw(0), recurrent=False, steady=[0])
+    assert (len(replay.steady_calls), len(replay.calls)) == (2, 2)
     replay(*given)
-    replay.keyless_calls = [pytest.fail]
+    replay.steady_calls = [pytest.fail]
     torch.testing.assert_close(replay(given[0], key := draw(1)[1]), [(given[0].sin().cos() * key).exp()])
+
+
+def test_steps_share_what_follows_from_their_settings_until_these_change():
+    def step(state, rate):
+        return [state.copy_(state.sin() * rate.exp().sqrt())]
+
+    replay = Replay(step, draw(0), recurrent=True, steady=[-1])
+    assert len(replay.steady_calls) == 2
+    found, expected = draw(1)[:1], draw(1)[:1]
+    for rate in draw(2):
+        for _ in range(3):
+            found, expected = replay(*found, rate), step(*expected, rate)
+            torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("error")

@@ -91,7 +91,7 @@ class Stacked:
     """Takes and returns arranged tensors. With `recurrent`, outputs replace the leading inputs, perhaps in place.
 
     `trial_calls` makes up arguments like the example's, on which each compiled or GPU program is verified first.
-    `key` is the position of an argument that often changes alone.
+    `steady` has the positions of arguments that seldom change from one call to the next, and are never written.
     """
 
     def __init__(
@@ -101,10 +101,10 @@ class Stacked:
         *,
         recurrent: bool = False,
         trial_calls: TrialCalls | None = None,
-        key: int | None = None,
+        steady: Sequence[int] = (),
     ) -> None:
         self.function, self.plan, self.recurrent = function, plan, recurrent
-        self.trial_calls, self.key = trial_calls, key
+        self.trial_calls, self.steady = trial_calls, steady
         self._programs: dict[Hashable, Program] = {}
         self._repeaters: dict[Hashable, Repeater] = {}
         self._graphs: dict[tuple[torch.Size, ...], fx.GraphModule] = {}
@@ -177,7 +177,7 @@ class Stacked:
         if "graph" in plan.path:
             return CudaGraph(program, example, recurrent=self.recurrent)
         can_be_recorded = plan.device == "cpu" and (isinstance(program, Attached) or not plan.compiled)
-        return replayed(program, example, recurrent=self.recurrent, key=self.key) if can_be_recorded else program
+        return replayed(program, example, recurrent=self.recurrent, steady=self.steady) if can_be_recorded else program
 
     def _single_graph(self, example: Sequence[Tensor]) -> fx.GraphModule:
         shapes = tuple(tensor.shape for tensor in example)

@@ -35,9 +35,9 @@ class CannotReplay(Exception):
     """A tensor is more than a view of memory, or the replay gives other bits than the program."""
 
 
-def replayed(program: Program, example: Sequence[Tensor], *, recurrent: bool, key: int | None = None) -> Program:
+def replayed(program: Program, example: Sequence[Tensor], *, recurrent: bool, steady: Sequence[int] = ()) -> Program:
     with suppress(CannotReplay):
-        return Replay(program, example, recurrent=recurrent, key=key)
+        return Replay(program, example, recurrent=recurrent, steady=steady)
     return program
 
 
@@ -53,17 +53,21 @@ def recorded_kernel(kernel: Callable[..., None]) -> Callable[..., None]:
 
 
 class Replay(Recorded):
-    """What does not depend on the argument at `key` is computed again only when another argument is new."""
+    """What follows from the `steady` arguments alone is computed again only when one of them is new."""
 
-    def __init__(self, program: Program, example: Sequence[Tensor], *, recurrent: bool, key: int | None = None) -> None:
+    def __init__(
+        self, program: Program, example: Sequence[Tensor], *, recurrent: bool, steady: Sequence[int] = ()
+    ) -> None:
         super().__init__(example, recurrent=recurrent)
         recording = _Recording()
         self.outputs = recording.run(program, self.inputs)
         expected = [output.clone() for output in self.outputs]
         recording.take_independent_calls(_storages(self.inputs))  # their results stand from the recording
-        keyless = [] if key is None else recording.take_independent_calls(_storages(self.inputs[key]))
-        homes, self.key = recording.shared_buffers(), key
-        self.keyless_calls, self.calls = list(_bound(keyless, homes)), list(_bound(recording.calls, homes))
+        self.steady = {position % len(example) for position in steady}
+        changing = [tensor for position, tensor in enumerate(self.inputs) if position not in self.steady]
+        seldom = recording.take_independent_calls(_storages(changing))
+        homes = recording.shared_buffers()
+        self.steady_calls, self.calls = list(_bound(seldom, homes)), list(_bound(recording.calls, homes))
         self.lock = Lock()  # a saved model may predict in several threads
         if not all(map(are_equal, self(*map(Tensor.clone, example)), expected)):
             raise CannotReplay
@@ -83,8 +87,8 @@ class Replay(Recorded):
         """`memory` has the buffer of each argument that is a series, into which its rows are gathered."""
         series = [(arguments[at].table.numpy(), arguments[at].positions.numpy(), out) for at, out in memory.items()]
         with self.lock, below_autograd(), np.errstate(all="ignore"):  # a diverged run is found by its values
-            if self._fill(arguments) != [self.key]:
-                for call in self.keyless_calls:
+            if self.steady.intersection(self._fill(arguments)):
+                for call in self.steady_calls:
                     call()
             for number in calls:
                 for table, positions, out in series:

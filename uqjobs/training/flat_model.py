@@ -22,7 +22,7 @@ from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.weights import Slots, tensors_of
 
 SCALARS = ("weight_decay", "clip_norm", "train_rows", "noise_var")  # then the method's `per_run` fields
-KEY_OF_PASS = 3  # its position among the arguments of `FlatModel.predict`
+SHARED_BY_PASSES = 0, 1, 2, 4  # all the arguments of `FlatModel.predict` but the key
 
 
 def scalars_of(train: TrainSettings, method: Method, problem: Problem) -> list[float]:

@@ -21,10 +21,10 @@ from uqjobs.stacking.programs import Block, BlockPlan, Stacked
 from uqjobs.stacking.tracing import Program
 from uqjobs.sweep.runs import Run
 from uqjobs.training import screening
-from uqjobs.training.flat_model import KEY_OF_PASS, SCALARS, FlatModel
+from uqjobs.training.flat_model import SCALARS, SHARED_BY_PASSES, FlatModel
 from uqjobs.training.initial_weights import build
 from uqjobs.training.loading import load_method, load_network
-from uqjobs.training.step import Step
+from uqjobs.training.step import SHARED_BY_STEPS, Step
 
 log = logging.getLogger("uqjobs")
 
@@ -76,7 +76,11 @@ class Programs:
                 "%s is trained in float32: bfloat16 needs hardware that has it, and stacked runs.", setting.label
             )
         self.step = Stacked(
-            self.one_step, replace(self.plan, bfloat16=bfloat16), recurrent=True, trial_calls=self._trials
+            self.one_step,
+            replace(self.plan, bfloat16=bfloat16),
+            recurrent=True,
+            trial_calls=self._trials,
+            steady=SHARED_BY_STEPS,
         )
         seldom = self._plan(batch, eager=True)  # a few dozen calls would not earn back a compilation
         self.loss = Stacked(self.one_step.loss, self._plan(min(batch, LOSS_ROWS), eager=True), trial_calls=self._trials)
@@ -90,7 +94,7 @@ class Programs:
             plan = self._plan(rows, places=places)
         elif plan.compiled and not self._workload(rows).repays_compiled_predictions(self._networks(places)):
             plan = self._plan(rows, eager=True)
-        predictor = Stacked(self.flat.predict, plan, trial_calls=self._trials, key=KEY_OF_PASS)
+        predictor = Stacked(self.flat.predict, plan, trial_calls=self._trials, steady=SHARED_BY_PASSES)
         return self._predictors.setdefault(plan, predictor)
 
     def enter(self, block: Block, keys: Tensor) -> None:

@@ -22,6 +22,8 @@ from uqjobs.training.weights import attributes_of, tensors_of, undecayed
 
 Tensors = dict[str, Tensor]
 
+SHARED_BY_STEPS = (-4,)  # the scalars, among the arguments of a `Step`
+
 
 class Step:
     """Of `train`, it reads only what `step_shape` tells apart."""
