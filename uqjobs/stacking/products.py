@@ -75,18 +75,17 @@ def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[BoundCall
     first, second, out = (each.numpy(force=True) for each in (left, right, result))
     first, second = (each if _suits_blas(each) else by_rows(each) for each in (first, second))
     (rows, inner), columns = first.shape[-2:], second.shape[-1]
-    if min(rows, columns) == 2 and inner * max(rows, columns) >= LEAST_BY_VECTORS and not _spares_small_products():
-        # A Gaussian head's products. One with a vector copies nothing, so two of those take half the time.
-        if rows == 2:
-            return [*calls, partial(np.matmul, first[..., None, :], second[..., None, :, :], out[..., None, :])]
-        return [*calls, partial(np.matmul, first[..., None, :, :], second.mT[..., None], out.mT[..., None])]
     is_transposed = _is_by_rows(first) and not _is_by_rows(second)
     if is_transposed and rows >= FEW_USES >= 2 * inner and columns > 4:  # small weights, and many rows
         second, is_transposed = by_rows(second), False
-    length = _length_of_parts(min(rows, columns), max(rows, columns), inner, is_transposed=is_transposed)
+    (narrow, long), cuts_rows = sorted((rows, columns)), rows >= columns
+    if _spares_small_products():
+        length = _length_of_parts(narrow, long, inner, is_transposed=is_transposed)
+    else:  # A product with a vector copies nothing, so two of those take half the time of a Gaussian head's one.
+        length, cuts_rows = int(narrow == 2 and inner * long >= LEAST_BY_VECTORS), rows == 2
     if not length:
         return [*calls, partial(np.matmul, first, second, out)]
-    if rows >= columns:
+    if cuts_rows:
         operands = zip(_parts(first, length), repeat(second[..., None, :, :]), _parts(out, length), strict=False)
     else:
         across = ((part.mT for part in _parts(each.mT, length)) for each in (second, out))
@@ -101,7 +100,7 @@ def _length_of_parts(narrow: int, long: int, inner: int, *, is_transposed: bool)
         most, unit, pays = min(most, UNCOPIED_RESULTS // max(narrow, 1)), DOT_PRODUCTS, inner >= 4 * narrow
     else:
         unit, pays = LANES, narrow <= FEW_USES and most >= 2 * LANES
-    return most // unit * unit if pays and most < long and _spares_small_products() else None
+    return most // unit * unit if pays and most < long else None
 
 
 def _parts(matrices: np.ndarray, rows: int) -> Iterator[np.ndarray]:
