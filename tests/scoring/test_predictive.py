@@ -8,7 +8,7 @@ from scipy import integrate, optimize, special, stats
 
 from uqjobs.scoring.densities import log_peak, student_cdf_and_pdf
 from uqjobs.scoring.predictive import Mixture
-from uqjobs.stacking.rewrites import REWRITES
+from uqjobs.stacking.rewrites import COMPILED_REWRITES
 
 LEVELS = [0.025, 0.25, 0.5, 0.95]
 
@@ -73,7 +73,9 @@ def test_the_student_cdf_is_accurate_everywhere():
 
 def test_digamma():
     x = torch.logspace(-3, 6, 500, dtype=torch.float64)
-    torch.testing.assert_close(REWRITES[torch.ops.aten.digamma.default](x), x.digamma(), rtol=1e-12, atol=1e-10)
+    torch.testing.assert_close(
+        COMPILED_REWRITES[torch.ops.aten.digamma.default](x), x.digamma(), rtol=1e-12, atol=1e-10
+    )
 
 
 def test_nll_is_finite_a_hundred_deviations_out():

@@ -37,6 +37,7 @@ def reusing_a_filled_buffer(a, b):
 
 FUNCTIONS = {
     "arithmetic": lambda a, b: [(a * 0.1 + b) / 3 - a / b, 1 - a, -b, torch.add(a, b, alpha=0.3)],
+    "one argument": lambda a, b: [a.abs(), b.reciprocal(), (a * 9).int().abs(), (a * 9).int().reciprocal()],
     "integers": lambda a, b: [((a * 1e6).int() * 0x2C1B3C6D >> 15) ^ (b * 1e6).int() | 1, (a * 9).int() / 4],
     "mixed types": lambda a, b: [
         a * b.double(),

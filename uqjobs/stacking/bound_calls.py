@@ -29,6 +29,8 @@ EXACT: dict[Any, np.ufunc] = {
     aten.mul: np.multiply,
     aten.div: np.divide,
     aten.neg: np.negative,
+    aten.abs: np.absolute,
+    aten.reciprocal: np.reciprocal,
     aten.ge: np.greater_equal,
     aten.gt: np.greater,
     aten.lt: np.less,

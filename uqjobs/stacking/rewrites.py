@@ -44,8 +44,15 @@ def _batch_norm(
 
 
 def _power(x: Tensor, exponent: float) -> Any:
-    """Every square's gradient raises to the power of one."""
-    return x.clone() if exponent == 1 and x.is_floating_point() else NotImplemented
+    """Every square's gradient raises to the power of one, and a product is quicker to call than a square."""
+    if not x.is_floating_point() or exponent not in (1, 2):
+        return NotImplemented
+    return x.clone() if exponent == 1 else x * x
+
+
+def _times(x: Tensor, factor: Tensor | float) -> Any:
+    """vmap multiplies each bias by one, and so does `1 / x` its result."""
+    return x.clone() if not isinstance(factor, Tensor) and factor == 1 and x.is_floating_point() else NotImplemented
 
 
 def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -> Any:
@@ -62,8 +69,8 @@ def _filled(value: float, x: Tensor, shape: Sequence[int], dtype: torch.dtype | 
 
 
 def _subtracted_from(x: Tensor, number: float, alpha: float = 1) -> Any:
-    """torch's takes ten times as long to call as these two."""
-    return -x + number if x.is_floating_point() and alpha == 1 else NotImplemented
+    """torch's takes ten times as long to call as a subtraction of tensors."""
+    return _filled(number, x, ()) - x if x.is_floating_point() and alpha == 1 else NotImplemented
 
 
 def _erfinv(x: Tensor) -> Any:
@@ -127,11 +134,14 @@ def _by_numpy(function: np.ufunc) -> Callable[[Tensor], Any]:
 
 
 BY_NUMPY: dict[Any, np.ufunc] = {}  # the operators that `_by_numpy` has made
-# For a stacked graph that a CPU runs uncompiled. The tabular network takes thousands a step, and numpy's need a third
-# of the time.
-UNCOMPILED_CPU_REWRITES: Rewrites = {aten.cos.default: _by_numpy(np.cos), aten.sin.default: _by_numpy(np.sin)}
+# For a stacked graph that a CPU runs uncompiled. numpy's functions need as little as a third of the time.
+UNCOMPILED_CPU_REWRITES: Rewrites = {
+    aten.cos.default: _by_numpy(np.cos),
+    aten.sin.default: _by_numpy(np.sin),
+    aten.sqrt.default: _by_numpy(np.sqrt),
+    **dict.fromkeys((aten.mul.Scalar, aten.mul.Tensor), _times),
+}
 REWRITES: Rewrites = {
-    aten.digamma.default: _digamma,
     aten.native_batch_norm.default: _batch_norm,
     aten.new_zeros.default: partial(_filled, 0),
     aten.ones_like.default: partial(_filled_like, 1),
@@ -142,6 +152,7 @@ REWRITES: Rewrites = {
 }
 COMPILED_REWRITES: Rewrites = {
     **REWRITES,
+    aten.digamma.default: _digamma,
     aten.erfinv.default: _erfinv,
     aten.cos.default: _cosine,
     aten.sin.default: _sine,
