@@ -139,7 +139,8 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {
     aten.cos.default: _by_numpy(np.cos),
     aten.sin.default: _by_numpy(np.sin),
     aten.sqrt.default: _by_numpy(np.sqrt),
-    **dict.fromkeys((aten.mul.Scalar, aten.mul.Tensor), _times),
+    aten.mul.Scalar: _times,
+    aten.mul.Tensor: _times,
 }
 REWRITES: Rewrites = {
     aten.native_batch_norm.default: _batch_norm,
