@@ -5,7 +5,9 @@ import pytest
 import torch
 
 from tests.training.harness import metrics_of, small, train
+from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.products import product, product_calls, product_rewrites
+from uqjobs.stacking.tracing import simplify, trace
 from uqjobs.store.results import load_predictions
 from uqjobs.training.programs import forget_programs
 
@@ -28,17 +30,47 @@ def layouts(*shape):
     "sizes",
     [
         *((40, 30, 5), (200, 150, 170), (500, 60, 70), (7, 300, 1000), (1000, 300, 7), (50, 300, 48)),
-        *((2, 90, 70), (90, 70, 2), (2, 1100, 2)),
+        *((2, 90, 70), (90, 70, 2), (2, 1100, 2), (40, 3, 50)),
     ],
-    ids=["small", "whole", "tall", "wide", "thin", "even parts", "two rows", "two columns", "two of each"],
+    ids=[
+        "small",
+        "whole",
+        "tall",
+        "wide",
+        "thin",
+        "even parts",
+        "two rows",
+        "two columns",
+        "two of each",
+        "three terms",
+    ],
 )
 @pytest.mark.parametrize("networks", [(), (2,)], ids=["one", "stacked"])
-def test_a_product_is_right_in_any_layout(sizes, networks, each_route):
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "to compile"])
+def test_a_product_is_right_in_any_layout(sizes, networks, compiled, each_route):
     rows, inner, columns = sizes
     for left, right in combinations(layouts(*networks, rows, inner), layouts(*networks, inner, columns)):
-        found = product_rewrites("cpu")[aten.bmm.default if networks else aten.mm.default](left, right)
+        found = product_rewrites("cpu", compiled=compiled)[aten.bmm.default if networks else aten.mm.default](
+            left, right
+        )
         assert found.is_contiguous()
         torch.testing.assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-4)
+
+
+def test_compiled_narrow_products_do_not_depend_on_the_place_in_the_block(monkeypatch):
+    monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: False)
+
+    def gradients(x, weights):
+        outputs = x @ weights.mT
+        return [outputs, outputs @ weights, outputs.mT @ x, x.mT @ outputs]
+
+    given = [layouts(5, 43, 37)[0], layouts(5, 3, 37)[0]]
+    graph = simplify(trace(gradients, given, product_rewrites("cpu", compiled=True)))
+    assert "product" not in graph.code
+    program = compile_graph(graph, given)
+    torch.testing.assert_close(found := list(program(*given)), gradients(*given), rtol=0, atol=1e-3)
+    moved = program(*(each.roll(1, 0) for each in given))
+    torch.testing.assert_close([each.roll(-1, 0) for each in moved], found, rtol=0, atol=0)
 
 
 def test_numpy_is_given_only_what_its_blas_takes(each_route):

@@ -70,9 +70,10 @@ def _by_vmap(operator: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return torch.vmap(torch.vmap(call, -1, -1))(*_same_stack([v for v in leaves if isinstance(v, Tensor)]))
 
 
-def _matmul(left: Tensor, right: Tensor, start: Tensor | None = None) -> Tensor:
+def written_out(left: Tensor, right: Tensor, start: Tensor | None = None, *, most_terms: int = UNROLLED) -> Tensor:
+    """`start + left @ right` in lanes, as operations that the compiler can fuse with their neighbours."""
     rows, inner, columns = left.shape[1], left.shape[2], right.shape[2]
-    if inner <= UNROLLED:
+    if inner <= most_terms:
         for column, row in zip(left.split(1, 2), right.split(1, 1), strict=True):
             start = column * row if start is None else torch.addcmul(start, column, row)
         assert start is not None
@@ -82,7 +83,7 @@ def _matmul(left: Tensor, right: Tensor, start: Tensor | None = None) -> Tensor:
             1, 2
         )
     elif 1 < rows <= UNROLLED:
-        product = _matmul(right.transpose(1, 2), left.transpose(1, 2)).transpose(1, 2)
+        product = written_out(right.transpose(1, 2), left.transpose(1, 2), most_terms=most_terms).transpose(1, 2)
     else:
         product = (left[:, :, :, None] * right[:, None]).sum(2)
     return product if start is None else product + start
@@ -104,13 +105,13 @@ def _reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 def _addmm(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
     if scales:
         return _by_vmap(aten.addmm.default, (bias, left, right), scales)
-    return _matmul(left, right, _with_rank(bias, 4))
+    return written_out(left, right, _with_rank(bias, 4))
 
 
 _ELEMENTWISE = {aten._to_copy.default, aten.lift_fresh_copy.default, aten.softplus_backward.default}
 
 _RULES: dict[Any, Callable[..., Any]] = {
-    aten.mm.default: _matmul,
+    aten.mm.default: written_out,
     aten.addmm.default: _addmm,
     **dict.fromkeys((aten.sum.default, aten.sum.dim_IntList), _reduction(torch.sum)),
     **dict.fromkeys((aten.mean.default, aten.mean.dim), _reduction(torch.mean)),

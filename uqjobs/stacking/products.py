@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info
 from torch import Tensor
 
 from uqjobs.stacking.devices import LANES, Device
+from uqjobs.stacking.lanes import written_out
 from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
@@ -28,6 +29,9 @@ WITH_AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")
 FEW_USES = 128
 LEAST_BY_VECTORS = 2048  # values of the larger operand
 DOT_PRODUCTS = 12  # those kernels then take dot products, in tiles whose sides divide this
+FEW_TERMS = 3  # with more, the compiler would compute a written-out product again for each use
+FEW_SUMS, SHORT_SUM = 8, 16  # more sums than the first do not fit in AVX2's registers
+MOST_IN_LOOPS = 600_000  # values of the larger operand; loops read it down its columns, so a cache must hold it
 LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
 BLAS_TYPES = (torch.float32, torch.float64)
 
@@ -153,7 +157,23 @@ def _as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return aten._to_copy.default(tensor, dtype=dtype)
 
 
-def product_rewrites(device: Device, bfloat16: bool = False) -> Rewrites:
+def _suits_loops(left: Tensor, right: Tensor) -> bool:
+    """Whether compiled loops beat a BLAS that copies its operands. They do not for a batch of few rows."""
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    is_narrow = columns <= FEW_SUMS or (rows <= FEW_SUMS and left.stride(-2) == 1)
+    has_few_sums = is_narrow and inner > SHORT_SUM and inner * max(rows, columns) <= MOST_IN_LOOPS
+    return (inner <= FEW_TERMS or has_few_sums) and not _spares_small_products()
+
+
+def _by_loops(left: Tensor, right: Tensor) -> Tensor:
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    if inner > FEW_TERMS and columns <= rows and left.stride(-1) == 1:
+        right = right.mT.contiguous().mT  # so that each sum reads both operands in order
+    in_one_lane = (each.reshape(-1, *each.shape[-2:], 1) for each in (left, right))
+    return written_out(*in_one_lane, most_terms=FEW_TERMS).reshape(*left.shape[:-1], columns).contiguous()
+
+
+def product_rewrites(device: Device, bfloat16: bool = False, *, compiled: bool = False) -> Rewrites:
     def multiply(left: Tensor, right: Tensor) -> Any:
         if bfloat16 and left.dtype == torch.float32 and min(*left.shape[-2:], right.shape[-1]) >= LEAST_ROUNDED:
             return _as_type(_as_type(left, torch.bfloat16) @ _as_type(right, torch.bfloat16), torch.float32)
@@ -161,7 +181,9 @@ def product_rewrites(device: Device, bfloat16: bool = False) -> Rewrites:
         # needs a C compiler.
         if left.shape[-1] == 1:
             return left * right
-        return PRODUCT(left, right) if device == "cpu" and left.dtype in BLAS_TYPES else NotImplemented
+        if device != "cpu" or left.dtype not in BLAS_TYPES:
+            return NotImplemented
+        return _by_loops(left, right) if compiled and _suits_loops(left, right) else PRODUCT(left, right)
 
     def with_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
         result = NotImplemented if scales else multiply(left, right)

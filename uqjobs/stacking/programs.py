@@ -171,7 +171,8 @@ class Stacked:
             return list(map(Tensor.copy_, tensors, outputs)) if self.recurrent else outputs
 
         others = UNCOMPILED_CPU_REWRITES if plan.device == "cpu" and not plan.compiled else {}
-        stacked = simplify(trace(stacked_function, example, {**product_rewrites(plan.device, plan.bfloat16), **others}))
+        products = product_rewrites(plan.device, plan.bfloat16, compiled=plan.compiled)
+        stacked = simplify(trace(stacked_function, example, {**products, **others}))
         stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel
         program = compile_graph(stacked, example) if plan.compiled else _without_autograd(stacked.forward)
         if "graph" in plan.path:
