@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.training.harness import metrics_of, small, train
-from uqjobs.stacking.compiler import compile_graph
+from uqjobs.stacking import compiler
 from uqjobs.stacking.products import product, product_calls, product_rewrites
 from uqjobs.stacking.tracing import simplify, trace
 from uqjobs.store.results import load_predictions
@@ -64,13 +64,27 @@ def test_compiled_narrow_products_do_not_depend_on_the_place_in_the_block(monkey
         outputs = x @ weights.mT
         return [outputs, outputs @ weights, outputs.mT @ x, x.mT @ outputs]
 
-    given = [layouts(5, 43, 37)[0], layouts(5, 3, 37)[0]]
+    given = [layouts(5, 61, 37)[0], layouts(5, 3, 37)[0]]
     graph = simplify(trace(gradients, given, product_rewrites("cpu", compiled=True)))
     assert "product" not in graph.code
-    program = compile_graph(graph, given)
+    program = compiler.compile_graph(graph, given)
     torch.testing.assert_close(found := list(program(*given)), gradients(*given), rtol=0, atol=1e-3)
     moved = program(*(each.roll(1, 0) for each in given))
     torch.testing.assert_close([each.roll(-1, 0) for each in moved], found, rtol=0, atol=0)
+
+
+def test_a_compiled_narrow_product_transposes_only_its_small_operand(tmp_path, monkeypatch):
+    """Transposing the large one, once for each sum, doubled the time of a step."""
+    monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: False)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    sources, join = [], compiler.library_source
+    monkeypatch.setattr(compiler, "library_source", lambda kernels: sources.append(join(kernels)) or sources[-1])
+    given = [layouts(2, 165, 218)[0], layouts(2, 218, 6)[0]]
+    graph = trace(lambda x, weights: [x.relu() @ weights], given, product_rewrites("cpu", compiled=True))
+    compiler.compile_graph(simplify(graph), given)
+    reading_x = [line for line in sources[0].splitlines() if f"{165 * 218}L*" in line]
+    assert reading_x
+    assert not any("transpose" in line for line in reading_x)
 
 
 def test_numpy_is_given_only_what_its_blas_takes(each_route):

@@ -161,16 +161,23 @@ def _suits_loops(left: Tensor, right: Tensor) -> bool:
     """Whether compiled loops beat a BLAS that copies its operands. They do not for a batch of few rows."""
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     is_narrow = columns <= FEW_SUMS or (rows <= FEW_SUMS and left.stride(-2) == 1)
-    has_few_sums = is_narrow and inner > SHORT_SUM and inner * max(rows, columns) <= MOST_IN_LOOPS
-    return (inner <= FEW_TERMS or has_few_sums) and not _spares_small_products()
+    has_few_sums = is_narrow and inner > SHORT_SUM and LEAST_BY_VECTORS <= inner * max(rows, columns) <= MOST_IN_LOOPS
+    has_few_terms = inner <= FEW_TERMS and columns >= LANES
+    return (has_few_terms or has_few_sums) and not _spares_small_products()
 
 
 def _by_loops(left: Tensor, right: Tensor) -> Tensor:
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
-    if inner > FEW_TERMS and columns <= rows and left.stride(-1) == 1:
-        right = right.mT.contiguous().mT  # so that each sum reads both operands in order
+    if inner > FEW_TERMS and columns <= rows and left.stride(-1) == 1 and right.stride(-2) != 1:
+        right = _copied(right.transpose(-1, -2)).mT  # or the compiler would transpose the larger operand for each sum
     in_one_lane = (each.reshape(-1, *each.shape[-2:], 1) for each in (left, right))
-    return written_out(*in_one_lane, most_terms=FEW_TERMS).reshape(*left.shape[:-1], columns).contiguous()
+    result = written_out(*in_one_lane, most_terms=FEW_TERMS)
+    return (result if result.is_contiguous() else _copied(result)).view(*left.shape[:-1], columns)
+
+
+def _copied(transposed: Tensor) -> Tensor:
+    """In the form that `store_reused_values` knows, which a rewrite's `contiguous` is not."""
+    return aten.clone.default(transposed, memory_format=torch.contiguous_format)
 
 
 def product_rewrites(device: Device, bfloat16: bool = False, *, compiled: bool = False) -> Rewrites:
