@@ -130,6 +130,19 @@ def test_a_wave_is_accurate_and_does_not_depend_on_its_place():
     torch.testing.assert_close(found[1:], [found[0][:, 5:], found[0][:, 1::3]], rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(
+    "copy", [torch.clone, lambda x: x**1, lambda x: x * 1.0, lambda x: x.clone().clone()[1:]], ids=range(4)
+)
+def test_a_copy_of_some_columns_can_be_flattened(copy, width):
+    def flattened(x):
+        return [copy(x.view(4, 6)[:, :3]).view(-1)]
+
+    x = torch.arange(24.0 * width).view(width, -1)
+    (found,) = programs.Stacked(flattened, programs.BlockPlan("cpu", width)).program_for(x)(x)
+    assert torch.equal(found, torch.stack([flattened(each)[0] for each in x]))
+
+
 def test_temporaries_share_memory():
     def chain(a):
         for _ in range(20):

@@ -4,7 +4,6 @@ Inductor's own cache trusts any file that exists and relies on file locks, so it
 """
 
 import math
-import operator
 import pickle
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +25,7 @@ from uqjobs.stacking.torch_internals import (
     inductor_in,
     kernels_built_together,
 )
-from uqjobs.stacking.tracing import Program
+from uqjobs.stacking.tracing import Program, is_view
 
 OPTIONS = {
     "compile_threads": 1,  # a worker owns one core
@@ -119,7 +118,7 @@ def store_reused_values(graph: fx.GraphModule, example: Sequence[Tensor]) -> Non
     sizes = {node: _distinct(value) for node, value in run.env.items() if isinstance(value, Tensor)}
     reads: Counter[fx.Node] = Counter()
     for node in graph.graph.nodes:
-        for operand in node.all_input_nodes if not _is_view(node) else ():
+        for operand in node.all_input_nodes if not is_view(node) else ():
             reads[_source(operand)] += sizes[node] if _is_pointwise(node) else sizes.get(operand, 0)
     inlined: Counter[fx.Node] = Counter()
     for node in filter(_is_pointwise, list(graph.graph.nodes)):
@@ -161,11 +160,7 @@ def _is_pointwise(node: fx.Node) -> bool:
     return torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target in others
 
 
-def _is_view(node: fx.Node) -> bool:
-    return getattr(node.target, "is_view", False) or node.target in (operator.getitem, aten._unsafe_view.default)
-
-
 def _source(node: fx.Node) -> fx.Node:
-    while _is_view(node):
+    while is_view(node):
         node = node.all_input_nodes[0]
     return node

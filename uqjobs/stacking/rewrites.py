@@ -50,11 +50,6 @@ def _power(x: Tensor, exponent: float) -> Any:
     return x.clone() if exponent == 1 else x * x
 
 
-def _times(x: Tensor, factor: Tensor | float) -> Any:
-    """vmap multiplies each bias by one, and so does `1 / x` its result."""
-    return x.clone() if not isinstance(factor, Tensor) and factor == 1 and x.is_floating_point() else NotImplemented
-
-
 def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -> Any:
     return gradient.unsqueeze(dim).clone() if sizes[dim] == 1 else NotImplemented
 
@@ -139,8 +134,6 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {
     aten.cos.default: _by_numpy(np.cos),
     aten.sin.default: _by_numpy(np.sin),
     aten.sqrt.default: _by_numpy(np.sqrt),
-    aten.mul.Scalar: _times,
-    aten.mul.Tensor: _times,
 }
 REWRITES: Rewrites = {
     aten.native_batch_norm.default: _batch_norm,

@@ -18,6 +18,8 @@ aten = torch.ops.aten
 Program = Callable[..., Sequence[Tensor]]
 Rewrites = Mapping[Any, Callable[..., Any]]
 
+NEW_STRIDES = "new_strides"  # in a copy's `meta`: whether it is laid out otherwise than its source
+
 
 class DependsOnValues(Exception):
     """The function's control flow or shapes follow from the values in its tensors, so no one graph describes it."""
@@ -43,7 +45,9 @@ def simplify(module: fx.GraphModule) -> fx.GraphModule:
         if node.op != "call_function":
             continue
         if node.target in (aten.detach.default, aten.alias.default, aten.lift_fresh.default) or (
-            node.target is aten.clone.default and not node.kwargs
+            node.target is aten.clone.default
+            and not node.kwargs
+            and not (node.meta[NEW_STRIDES] and _is_reshaped(node))
         ):
             same = node.args[0]
         else:
@@ -54,6 +58,19 @@ def simplify(module: fx.GraphModule) -> fx.GraphModule:
     module.graph.eliminate_dead_code()
     module.recompile()
     return module
+
+
+def _is_reshaped(node: fx.Node) -> bool:
+    """Whether it, or a part of it, is viewed in a way that depends on its strides."""
+    return any(
+        user.target in (aten.view.default, aten._unsafe_view.default, aten.as_strided.default)
+        or ((is_view(user) or user.target is aten.clone.default) and _is_reshaped(user))
+        for user in node.users
+    )
+
+
+def is_view(node: fx.Node) -> bool:
+    return getattr(node.target, "is_view", False) or node.target in (operator.getitem, aten._unsafe_view.default)
 
 
 def move_to(module: fx.GraphModule, device: torch.device) -> fx.GraphModule:
@@ -105,6 +122,8 @@ class _Recorder(OperatorMode):
             func = aten.lift_fresh_copy.default  # or a later in-place operation would change the constant
         node = self.graph.call_function(func, *tree_map_only(Tensor, self.node_of, (args, kwargs)))
         result = func(*args, **kwargs)
+        if func is aten.clone.default:
+            node.meta[NEW_STRIDES] = result.stride() != args[0].stride() and not args[0].is_contiguous()
         self.bind(result, node)
         return result
 
