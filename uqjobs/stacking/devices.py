@@ -13,6 +13,7 @@ PATHS: dict[Device, tuple[str, ...]] = {
 
 LANES = 16  # floats in the widest SIMD register
 UNROLLED = 32  # in lanes, a product's dimensions up to this long are written out, to keep its sums in registers
+FEW_SUMS, SHORT_SUM = 8, 16  # more sums than the first do not fit in AVX2's registers
 
 
 def fitted_width(most: int, networks: int, unit: int = 1) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from uqjobs.stacking.devices import UNROLLED
+from uqjobs.stacking.devices import FEW_SUMS, SHORT_SUM, UNROLLED
 from uqjobs.stacking.torch_internals import Operator, tree_flatten, tree_leaves, tree_map_only
 
 aten = torch.ops.aten
@@ -73,7 +73,8 @@ def _by_vmap(operator: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 def written_out(left: Tensor, right: Tensor, start: Tensor | None = None, *, most_terms: int = UNROLLED) -> Tensor:
     """`start + left @ right` in lanes, as operations that the compiler can fuse with their neighbours."""
     rows, inner, columns = left.shape[1], left.shape[2], right.shape[2]
-    if inner <= most_terms:
+    # A few sums that run side by side share each value that they load, and written-out terms share none.
+    if inner <= most_terms and not (inner > SHORT_SUM and 1 < min(rows, columns) <= FEW_SUMS):
         for column, row in zip(left.split(1, 2), right.split(1, 1), strict=True):
             start = column * row if start is None else torch.addcmul(start, column, row)
         assert start is not None

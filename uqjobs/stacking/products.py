@@ -14,7 +14,7 @@ import torch
 from threadpoolctl import threadpool_info
 from torch import Tensor
 
-from uqjobs.stacking.devices import LANES, Device
+from uqjobs.stacking.devices import FEW_SUMS, LANES, SHORT_SUM, Device
 from uqjobs.stacking.lanes import written_out
 from uqjobs.stacking.tracing import Rewrites
 
@@ -30,7 +30,6 @@ FEW_USES = 128
 LEAST_BY_VECTORS = 2048  # values of the larger operand
 DOT_PRODUCTS = 12  # those kernels then take dot products, in tiles whose sides divide this
 FEW_TERMS = 3  # with more, the compiler would compute a written-out product again for each use
-FEW_SUMS, SHORT_SUM = 8, 16  # more sums than the first do not fit in AVX2's registers
 MOST_IN_LOOPS = 600_000  # values of the larger operand; loops read it down its columns, so a cache must hold it
 LEAST_ROUNDED = 64  # along every axis; below it, rounding the operands to bfloat16 costs more than it saves
 BLAS_TYPES = (torch.float32, torch.float64)
@@ -170,6 +169,8 @@ def _by_loops(left: Tensor, right: Tensor) -> Tensor:
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     if inner > FEW_TERMS and columns <= rows and left.stride(-1) == 1 and right.stride(-2) != 1:
         right = _copied(right.transpose(-1, -2)).mT  # or the compiler would transpose the larger operand for each sum
+    elif inner <= FEW_TERMS and right.stride(-1) != 1:
+        right = _copied(right)  # or it would gather the weights again for each row
     in_one_lane = (each.reshape(-1, *each.shape[-2:], 1) for each in (left, right))
     result = written_out(*in_one_lane, most_terms=FEW_TERMS)
     return (result if result.is_contiguous() else _copied(result)).view(*left.shape[:-1], columns)
