@@ -25,6 +25,7 @@ WARMUP, AVERAGED = 0.04, 0.03  # the tabular network's, as shares of the steps; 
 
 # A timing aims at so many steps, within so much work for one network: about a second of a core.
 TIMED_STEPS, TIMED_WORK = 400, 3e10
+NARROW = 8  # inputs or outputs of a layer
 BLOCK_FLOATS = {"cpu": 2**22, "cuda": 2**27}  # the most that a peer's block keeps live
 
 
@@ -127,6 +128,12 @@ class Case:
     @property
     def outputs(self):
         return {"gaussian": 2, "student_t": 3, "evidential": 4, "crps": 3 * COMPONENTS}[self.head]
+
+    @property
+    def wide_layers(self):
+        """The number, inputs and outputs of each layer whose products are not narrow."""
+        layers = enumerate(pairwise((*self.shape.widths[:-1], self.outputs)))
+        return [(number, *sizes) for number, sizes in layers if min(sizes) > NARROW]
 
     @property
     def warmup_steps(self):

@@ -19,6 +19,7 @@ SIDES = {
     "uqjobs": ("ours", "trainers"),
     "uncompiled": ("ours", "uncompiled"),
     "bfloat16": ("ours", "in_bfloat16"),
+    "products": ("products_alone", "trainers"),
     "jax": ("jax_peer", "trainers"),
     "compiled": ("torch_peers", "compiled"),
     "vmap": ("torch_peers", "stacked"),
@@ -46,7 +47,7 @@ def set_environment(device):
 
 class Timing(NamedTuple):
     seconds: float  # for all the case's runs
-    nll: float
+    nll: float | None  # None where nothing is learnt
     label: str
 
 
@@ -61,6 +62,8 @@ class Side:
         self.name, self.process = name, None
 
     def can_train(self, case):
+        if self.name == "products":
+            return case.device == "cpu" and bool(case.wide_layers)
         return not (case.shape.tabular and SIDES[self.name][0] == "torch_peers")
 
     def prepare(self, case):

@@ -54,8 +54,8 @@ def print_row(case, timings, waits, failures):
     for name, (seconds, nll, label) in timings.items():
         step = 1e6 * seconds / (case.runs * case.members * case.steps)
         ratio = f"{seconds / timings['uqjobs'].seconds:7.2f}×" if "uqjobs" in timings else ""
-        remark = "" if nll < UNLEARNT else " DID NOT LEARN"
-        print(f"  {name:<10}{step:9.4g} µs{ratio} NLL {nll:5.2f}{remark} {waits[name]:4.0f} s  {label}")
+        score = " " * 9 if nll is None else f"NLL {nll:5.2f}" + ("" if nll < UNLEARNT else " DID NOT LEARN")
+        print(f"  {name:<10}{step:9.4g} µs{ratio} {score} {waits[name]:4.0f} s  {label}")
     for name, reason in failures.items():
         print(f"  {name:<10} FAILED: {reason}")
     print(end="", flush=True)
@@ -84,6 +84,7 @@ def print_summary(rows, drawn):
             print_ratios(f"against {peer}, drawn shapes", ratios([peer], where=lambda case: case.shape in drawn))
         print_ratios("against jax, the tabular network", ratios(["jax"], where=lambda case: case.shape.tabular))
         print_ratios("against the fastest peer", ratios(PEERS))
+        print_ratios("its products alone against jax", ratios(["jax"], "products"))
         wide = ratios(["jax"], "bfloat16", lambda case: max(case.shape.layers[1:]) >= WIDE)
         print_ratios(f"in bfloat16 against jax, {WIDE} units and more", wide)
 
@@ -107,7 +108,7 @@ def drawn_shapes(given):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_case_options(parser, [*FIXED_SHAPES, TABULAR_SHAPE], 10, [1000])
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["uqjobs", *PEERS])
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["uqjobs", "products", *PEERS])
     parser.add_argument("--rounds", type=int, default=3, help="each side's best counts")
     parser.add_argument("--at-once", type=int, help="sides that compile at a time [1, or with a GPU one for each core]")
     parser.add_argument("--limit", type=float, default=600, help="seconds for a side to compile, or for one timing")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.benchmarks import cases, ours, torch_peers
+from tests.benchmarks import cases, ours, products_alone, torch_peers
 from tests.benchmarks.cases import METHODS, Case, Shape
 from tests.benchmarks.steady import UNLEARNT, measure
 from tests.training.harness import SOAK, prepare
@@ -128,3 +128,15 @@ def test_a_side_that_fails_leaves_the_others_and_the_next_case():
 def test_the_compiled_peer_can_be_captured(method, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the pretend GPU cannot follow Dynamo
     assert torch_peers.CompiledLoop(Case(Shape.parse("2-8-1:32x4"), method, 2, 20, "cuda"), 2).train() < UNLEARNT
+
+
+def test_the_bound_has_each_wide_product_of_a_step_once(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(products_alone, "fastest_calls", lambda left, right: [partial(note, left, right)])
+
+    def note(left, right):
+        sizes.append((*left.shape[1:], right.shape[2]))
+
+    (trainer,) = products_alone.trainers(case := Case(Shape.parse("20-30-40-1:50x2"), "dropout", 8, 10))
+    trainer.train()
+    assert sizes == [(50, 20, 30), (30, 50, 20), (50, 30, 40), (40, 50, 30), (50, 40, 30)] * case.steps
