@@ -15,6 +15,7 @@ def check(tmp_path, *arguments, environment=None):
     return done.returncode, {subject: (mark == "ok", text) for mark, subject, text in lines}
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_is_named_with_its_remedy_and_the_rest_is_still_tried(tmp_path):
     status, found = check(
         tmp_path,

@@ -38,7 +38,7 @@ def replay(seed):
 def _fit(method, models, problem, train):
     x, y = torch.from_numpy(problem.train.x), torch.from_numpy(problem.train.y).float()
     batch = Batch(x, y, torch.tensor(len(y)), torch.tensor(0.0), torch.tensor(problem.noise_var))
-    optimiser = torch.optim.Adam([value for model in models for value in model.parameters()], lr=train.lr)
+    optimiser = torch.optim.Adam([value for model in models for value in model.parameters()], lr=train.lr, fused=True)
     for _ in range(train.epochs):
         optimiser.zero_grad()
         (sum(method.loss(model, batch) for model in models) / len(models)).backward()

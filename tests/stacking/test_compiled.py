@@ -18,6 +18,7 @@ from uqjobs.training.programs import Options, Programs
 from uqjobs.training.screening import examples_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [name if name == "bayesian" else pytest.param(name, marks=SOAK) for name in FIVE])
 def test_a_seed_is_the_same_in_any_lane_and_close_to_eager(method, tmp_path, monkeypatch):
     monkeypatch.setattr("uqjobs.planning.costs.PREDICTIONS_WORTH_COMPILING", 0)
