@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uqjobs.stacking.products import as_composite, product
 from uqjobs.stacking.programs import aligned
+from uqjobs.stacking.torch_internals import outside_operator_modes
 from uqjobs.sweep.training import TrainSettings
 from uqjobs.training.weights import Slots
 
@@ -69,10 +70,11 @@ class Optimizer(ABC):
         """The parameters, with zeros for those that weight decay spares."""
         if not self.undecayed:
             return parameters
-        parts = self.slots.split(parameters)
-        return self.slots.join(
-            {name: part * 0 if name in self.undecayed else part for name, part in parts.items()}, len(parameters)
-        )
+        with outside_operator_modes():  # so that a trace holds it as one constant
+            shapes = self.slots.shapes
+            parts = {name: parameters.new_full(shape, name not in self.undecayed) for name, shape in shapes.items()}
+            decays = self.slots.join(parts, len(parameters))
+        return parameters * decays
 
 
 class Adam(Optimizer):
