@@ -10,7 +10,7 @@ import torch
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
 from uqjobs.stacking import compiler
 from uqjobs.stacking.compiler import compile_graph
-from uqjobs.stacking.rewrites import COMPILED_REWRITES, REWRITES
+from uqjobs.stacking.rewrites import COMPILED_CPU_REWRITES, COMPILED_REWRITES, REWRITES
 from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
@@ -78,14 +78,29 @@ def test_waves_are_accurate_and_stay_waves_at_any_angle(name):
     assert found[-2:].isnan().all()
 
 
-def test_whole_vectors_of_integers_are_loaded_directly(tmp_path, monkeypatch):
-    """The replacement goes by Inductor's spelling, so a new one would silently bring back the slow loader."""
+def test_logarithms_are_accurate_for_any_number():
+    def logarithms(x):
+        return [x.log(), x.log1p()]
+
+    sizes = torch.cat([torch.logspace(-37, 38, 2**18), torch.linspace(0, 3, 2**18), torch.tensor([1, torch.inf])])
+    x = torch.cat([sizes, -sizes, torch.tensor([torch.finfo().max, torch.finfo().tiny, torch.nan])])
+    graph = trace(logarithms, [x], COMPILED_CPU_REWRITES)
+    assert "aten.log" not in graph.code
+    found = [each.double() for each in compile_graph(graph, [x])(x)]
+    torch.testing.assert_close(found, logarithms(x.double()), rtol=4e-7, atol=0, equal_nan=True)
+
+
+def test_vectors_are_loaded_and_read_as_integers_directly(tmp_path, monkeypatch):
+    """The replacements go by Inductor's spelling, so a new one would silently bring back the slow copies."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     sources, join = [], compiler.library_source
     monkeypatch.setattr(compiler, "library_source", lambda kernels: sources.append(join(kernels)) or sources[-1])
     x = torch.arange(103, dtype=torch.int32)  # its last vector is not whole
-    assert torch.equal(compile_graph(trace(lambda x: [x * 3], [x]), [x])(x)[0], x * 3)
+    y = torch.linspace(1, 2, 103)
+    graph = trace(lambda x, y: [x * 3 + (y * 2).view(torch.int32)], [x, y])
+    assert torch.equal(compile_graph(graph, [x, y])(x, y)[0], x * 3 + (y * 2).view(torch.int32))
     assert sources[0].count("= load_integers(") == 2
+    assert "bit_cast" not in sources[0]
 
 
 def test_a_step_does_not_compute_the_value_of_its_loss(tmp_path):

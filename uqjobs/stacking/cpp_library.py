@@ -15,6 +15,13 @@ static inline auto load_integers(const void* start, int64_t count = at::vec::Vec
 }
 """
 
+# Inductor reads a vector as another type by copying each value. Tuned for Intel's AVX-512, gcc does just that, where it
+# otherwise sees that nothing need move.
+BIT_CAST = re.compile(
+    r"__at_align__ (std::array<.*>) (\w+);\s*for .*\s*{\s*\2\[i\] = c10::bit_cast<\w+>\((\w+)\[i\]\);\s*}"
+)
+SAME_MEMORY = r"auto& \2 = reinterpret_cast<\1&>(\3);"
+
 # Shapes are fixed, so every argument is a tensor. Inductor's loader expects a module named `kernel`, and leaves the
 # address of its function from a tensor to its data in the environment.
 BINDINGS = """
@@ -56,6 +63,7 @@ def library_source(kernels: Mapping[str, str]) -> str:
     """A Python module with a function for each name. Each source defines a C function `kernel`."""
     includes = dict.fromkeys(line for source in kernels.values() for line in INCLUDE.findall(source))
     bodies = "\n".join(f"namespace {name} {{\n{INCLUDE.sub('', source)}\n}}" for name, source in kernels.items())
+    bodies = BIT_CAST.sub(SAME_MEMORY, bodies)
     return "\n".join(
         [
             *includes,

@@ -86,6 +86,27 @@ def _erfinv(x: Tensor) -> Any:
     return torch.where(w < 5, centre, tail) * x
 
 
+def _logarithm(x: Tensor, lost: Tensor | None = None) -> Any:
+    """The compiler's is slow, and a Bayesian step has two for each weight. `lost` is what rounding took from `x`.
+
+    The bits give a power of two and a factor near one, whose logarithm is a short series. Denormals count as zero.
+    """
+    if x.dtype != torch.float32:
+        return NotImplemented
+    least_factor = int(np.float32(math.sqrt(0.5)).view(np.int32))
+    bits = x.view(torch.int32) - least_factor
+    power = aten._to_copy.default(bits >> 23, dtype=x.dtype)
+    factor = ((bits & 2**23 - 1) + least_factor).view(x.dtype)
+    ratio = (factor - 1) / (factor + 1)
+    result = power * math.log(2) + ratio * _polynomial(ratio * ratio, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2))
+    result = torch.where(x < math.inf, result if lost is None else result + lost / x, x)
+    return torch.where(x >= torch.finfo(x.dtype).tiny, result, torch.where(x >= 0, -math.inf, math.nan))
+
+
+def _log1p(x: Tensor) -> Any:
+    return _logarithm(total := x + 1, x - (total - 1)) if x.dtype == torch.float32 else NotImplemented
+
+
 def _cosine(x: Tensor) -> Any:
     """The compiler's takes ten times as long, since it is exact for any angle. This is within 1e-6 up to 10,000."""
     return _polynomial(_angle(x).square(), _even_fit(np.cos)) if x.dtype == torch.float32 else NotImplemented
@@ -135,6 +156,8 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {
     aten.sin.default: _by_numpy(np.sin),
     aten.sqrt.default: _by_numpy(np.sqrt),
 }
+# For one that a CPU compiles. A GPU has its own logarithm.
+COMPILED_CPU_REWRITES: Rewrites = {aten.log.default: _logarithm, aten.log1p.default: _log1p}
 REWRITES: Rewrites = {
     aten.native_batch_norm.default: _batch_norm,
     aten.new_zeros.default: partial(_filled, 0),
