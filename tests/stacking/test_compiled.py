@@ -10,7 +10,7 @@ import torch
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
 from uqjobs.stacking import compiler
 from uqjobs.stacking.compiler import compile_graph
-from uqjobs.stacking.rewrites import COMPILED_CPU_REWRITES, COMPILED_REWRITES, REWRITES
+from uqjobs.stacking.rewrites import COMPILED_REWRITES, REWRITES, compiled_cpu_rewrites
 from uqjobs.stacking.tracing import trace
 from uqjobs.store.results import load_runs
 from uqjobs.training.packs import train_pack
@@ -84,7 +84,7 @@ def test_logarithms_are_accurate_for_any_number():
 
     sizes = torch.cat([torch.logspace(-37, 38, 2**18), torch.linspace(0, 3, 2**18), torch.tensor([1, torch.inf])])
     x = torch.cat([sizes, -sizes, torch.tensor([torch.finfo().max, torch.finfo().tiny, torch.nan])])
-    graph = trace(logarithms, [x], COMPILED_CPU_REWRITES)
+    graph = trace(logarithms, [x], compiled_cpu_rewrites(1))
     assert "aten.log" not in graph.code
     found = [each.double() for each in compile_graph(graph, [x])(x)]
     torch.testing.assert_close(found, logarithms(x.double()), rtol=4e-7, atol=0, equal_nan=True)

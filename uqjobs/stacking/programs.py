@@ -19,11 +19,11 @@ from uqjobs.stacking.products import product_rewrites
 from uqjobs.stacking.recorded import Recorded
 from uqjobs.stacking.replay import replayed
 from uqjobs.stacking.rewrites import (
-    COMPILED_CPU_REWRITES,
     COMPILED_REWRITES,
     FUNCTIONAL_REWRITES,
     REWRITES,
     UNCOMPILED_CPU_REWRITES,
+    compiled_cpu_rewrites,
 )
 from uqjobs.stacking.series import Arguments, Repeater, one_by_one, values_at
 from uqjobs.stacking.torch_internals import below_autograd
@@ -176,7 +176,8 @@ class Stacked:
             # The compiler turns these copies into updates in place, which halves the memory that the optimiser touches.
             return list(map(Tensor.copy_, tensors, outputs)) if self.recurrent else outputs
 
-        others = {} if plan.device == "cuda" else COMPILED_CPU_REWRITES if plan.compiled else UNCOMPILED_CPU_REWRITES
+        on_cpu = compiled_cpu_rewrites(plan.width) if plan.compiled else UNCOMPILED_CPU_REWRITES
+        others = on_cpu if plan.device == "cpu" else {}
         products = product_rewrites(plan.device, plan.bfloat16, compiled=plan.compiled)
         stacked = simplify(trace(stacked_function, example, {**products, **others}))
         stacked = move_to(stacked, example[0].device)  # vmap makes scalars on the CPU, which would need a C++ kernel

@@ -15,6 +15,8 @@ from uqjobs.stacking.tracing import Rewrites
 
 aten = torch.ops.aten
 
+MANY_LOGARITHMS = 384  # in one network's tensor; fewer would not repay the time to compile them written out
+
 
 def _digamma(x: Tensor) -> Tensor:
     """torch's is not vectorised, and every Student-t loss needs it. Six steps of the recurrence, then the series."""
@@ -86,13 +88,20 @@ def _erfinv(x: Tensor) -> Any:
     return torch.where(w < 5, centre, tail) * x
 
 
-def _logarithm(x: Tensor, lost: Tensor | None = None) -> Any:
-    """The compiler's is slow, and a Bayesian step has two for each weight. `lost` is what rounding took from `x`.
+def compiled_cpu_rewrites(networks: int) -> Rewrites:
+    """For a stacked graph. The compiler's logarithms are slow, and a Bayesian step takes two for each weight."""
 
-    The bits give a power of two and a factor near one, whose logarithm is a short series. Denormals count as zero.
+    def if_large(function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
+        return function(x) if x.dtype == torch.float32 and x.numel() >= MANY_LOGARITHMS * networks else NotImplemented
+
+    return {aten.log.default: partial(if_large, _logarithm), aten.log1p.default: partial(if_large, _log1p)}
+
+
+def _logarithm(x: Tensor, lost: Tensor | None = None) -> Tensor:
+    """The bits give a power of two and a factor near one, whose logarithm is a short series.
+
+    `lost` is what rounding took from `x`. Denormals count as zero.
     """
-    if x.dtype != torch.float32:
-        return NotImplemented
     least_factor = int(np.float32(math.sqrt(0.5)).view(np.int32))
     bits = x.view(torch.int32) - least_factor
     power = aten._to_copy.default(bits >> 23, dtype=x.dtype)
@@ -103,8 +112,8 @@ def _logarithm(x: Tensor, lost: Tensor | None = None) -> Any:
     return torch.where(x >= torch.finfo(x.dtype).tiny, result, torch.where(x >= 0, -math.inf, math.nan))
 
 
-def _log1p(x: Tensor) -> Any:
-    return _logarithm(total := x + 1, x - (total - 1)) if x.dtype == torch.float32 else NotImplemented
+def _log1p(x: Tensor) -> Tensor:
+    return _logarithm(total := x + 1, x - (total - 1))
 
 
 def _cosine(x: Tensor) -> Any:
@@ -156,8 +165,6 @@ UNCOMPILED_CPU_REWRITES: Rewrites = {
     aten.sin.default: _by_numpy(np.sin),
     aten.sqrt.default: _by_numpy(np.sqrt),
 }
-# For one that a CPU compiles. A GPU has its own logarithm.
-COMPILED_CPU_REWRITES: Rewrites = {aten.log.default: _logarithm, aten.log1p.default: _log1p}
 REWRITES: Rewrites = {
     aten.native_batch_norm.default: _batch_norm,
     aten.new_zeros.default: partial(_filled, 0),
