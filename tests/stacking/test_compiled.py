@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from tests.training.harness import FIVE, SOAK, assert_same_metrics, prepare, small, stop_after, train
-from uqjobs.stacking import compiler
 from uqjobs.stacking.compiler import compile_graph
 from uqjobs.stacking.rewrites import COMPILED_REWRITES, REWRITES, compiled_cpu_rewrites
 from uqjobs.stacking.tracing import trace
@@ -90,11 +89,8 @@ def test_logarithms_are_accurate_for_any_number():
     torch.testing.assert_close(found, logarithms(x.double()), rtol=4e-7, atol=0, equal_nan=True)
 
 
-def test_vectors_are_loaded_and_read_as_integers_directly(tmp_path, monkeypatch):
+def test_vectors_are_loaded_and_read_as_integers_directly(sources):
     """The replacements go by Inductor's spelling, so a new one would silently bring back the slow copies."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    sources, join = [], compiler.library_source
-    monkeypatch.setattr(compiler, "library_source", lambda kernels: sources.append(join(kernels)) or sources[-1])
     x = torch.arange(103, dtype=torch.int32)  # its last vector is not whole
     y = torch.linspace(1, 2, 103)
     graph = trace(lambda x, y: [x * 3 + (y * 2).view(torch.int32)], [x, y])

@@ -73,26 +73,23 @@ def test_compiled_narrow_products_do_not_depend_on_the_place_in_the_block(monkey
     torch.testing.assert_close([each.roll(-1, 0) for each in moved], found, rtol=0, atol=0)
 
 
-def loops_of(left, right, tmp_path, monkeypatch):
+def loops_of(left, right, sources, monkeypatch):
     """The outermost loops of the compiled product."""
     monkeypatch.setattr("uqjobs.stacking.products._spares_small_products", lambda: False)
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    sources, join = [], compiler.library_source
-    monkeypatch.setattr(compiler, "library_source", lambda kernels: sources.append(join(kernels)) or sources[-1])
     graph = trace(lambda x, weights: [x.relu() @ weights], [left, right], product_rewrites("cpu", compiled=True))
     compiler.compile_graph(simplify(graph), [left, right])
     return sources[0].split("for(int64_t x0=")[1:]
 
 
-def test_a_compiled_product_of_few_terms_does_not_gather_the_weights_for_each_row(tmp_path, monkeypatch):
-    loops = loops_of(layouts(2, 165, 3)[0], layouts(2, 3, 43)[1], tmp_path, monkeypatch)
+def test_a_compiled_product_of_few_terms_does_not_gather_the_weights_for_each_row(sources, monkeypatch):
+    loops = loops_of(layouts(2, 165, 3)[0], layouts(2, 3, 43)[1], sources, monkeypatch)
     (over_rows,) = (loop for loop in loops if f"{165 * 43}L*" in loop)
     assert "_inner" not in over_rows
 
 
-def test_a_compiled_narrow_product_transposes_only_its_small_operand(tmp_path, monkeypatch):
+def test_a_compiled_narrow_product_transposes_only_its_small_operand(sources, monkeypatch):
     """Transposing the large one, once for each sum, doubled the time of a step."""
-    loops = loops_of(layouts(2, 165, 218)[0], layouts(2, 218, 6)[0], tmp_path, monkeypatch)
+    loops = loops_of(layouts(2, 165, 218)[0], layouts(2, 218, 6)[0], sources, monkeypatch)
     reading_x = [line for loop in loops for line in loop.splitlines() if f"{165 * 218}L*" in line]
     assert reading_x
     assert not any("transpose" in line for line in reading_x)
